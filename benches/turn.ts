@@ -1,6 +1,6 @@
 /** One timed turn of closed-loop load, with a sample of its replies checked once the clock has stopped. */
 
-import { driveClosedLoop, type LoadMeasurement, type RequestSender } from '../ts/tools/bench/load.js';
+import { driveClosedLoop, type IndexedRequestSender, type ThroughputAndLatency } from '../ts/tools/bench/load.js';
 import type { Figures } from './report.js';
 import { cycle, relativeError, rowsOf, seeded, type Workload } from './workload.js';
 
@@ -57,7 +57,11 @@ export async function takeTurn(
 }
 
 /** Runs a closed loop that stops at the first multiple of `length` requests after the time is up. */
-async function drivePasses(callers: RequestSender[], length: number, seconds: number): Promise<LoadMeasurement> {
+async function drivePasses(
+  callers: IndexedRequestSender[],
+  length: number,
+  seconds: number,
+): Promise<ThroughputAndLatency> {
   const end = performance.now() + 1000 * seconds;
   let next = 0;
   const loops = callers.map((call) => async () => {

@@ -3,7 +3,12 @@
 import { mkdtemp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
-import { type Clock, driveFixedRate, type LoadMeasurement, type RequestSender } from '../../ts/tools/bench/load.js';
+import {
+  type Clock,
+  driveFixedRate,
+  type IndexedRequestSender,
+  type ThroughputAndLatency,
+} from '../../ts/tools/bench/load.js';
 import { HttpConnection } from '../clients/http.js';
 import { Command, nereidLaunch } from '../command.js';
 import { freePorts } from '../ports.js';
@@ -40,7 +45,11 @@ export function identity(delayMs: number, batchSize = 1): ModelSource {
 }
 
 /** Sends `rate` requests a second, whether or not earlier ones have been answered. */
-export async function openLoop(call: RequestSender, rate: number, seconds: number): Promise<LoadMeasurement> {
+export async function openLoop(
+  call: IndexedRequestSender,
+  rate: number,
+  seconds: number,
+): Promise<ThroughputAndLatency> {
   const callers = Array(Math.ceil(rate * seconds) + 1).fill(call);
   const load = await driveFixedRate(callers, rate, seconds, COARSE_CLOCK);
   if (load.failed > 0) throw new Error(`${load.failed} requests failed, the first with: ${load.errors[0]?.message}`);

@@ -4,12 +4,12 @@ import assert from 'node:assert/strict';
 import { parseLossless } from '../../ts/base/json.js';
 import { decodeResponse, parseReply, prepare } from '../../ts/client/codec.js';
 import { packStrings, printNumbers, readNumbers, toArray, unpackStrings } from '../../ts/client/elements.js';
-import { ARRAYS, type NumericType } from '../../ts/protocol/arrays.js';
+import { ARRAYS, type NonBytesDataType } from '../../ts/protocol/arrays.js';
 import { checkRequest } from '../../ts/protocol/request.js';
 import type { Tensor } from '../../ts/protocol/types.js';
 import { type OpenTarget, type Refusal, refusalOf, tryReference } from '../target.js';
 
-const TYPES = Object.keys(ARRAYS) as NumericType[];
+const TYPES = Object.keys(ARRAYS) as NonBytesDataType[];
 
 const REQUEST = prepare('m', checkRequest({ inputs: {}, outputs: { raw: { binary: true } } }, {}), true);
 
@@ -54,7 +54,7 @@ function checkReply(input: Buffer): Promise<Refusal> {
 
 /** Checks a tensor's numbers. The input's first byte chooses the data type of the rest. */
 function checkNumbers(input: Buffer): Refusal {
-  const datatype = TYPES[(input[0] ?? 0) % TYPES.length] as NumericType;
+  const datatype = TYPES[(input[0] ?? 0) % TYPES.length] as NonBytesDataType;
   const bytes = input.subarray(1, input.length - ((input.length - 1) % ARRAYS[datatype].BYTES_PER_ELEMENT));
   const json = printNumbers(datatype, bytes);
   const read = readNumbers(datatype, parseLossless(json) as number[]);

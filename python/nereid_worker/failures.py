@@ -52,7 +52,7 @@ def report_batch_failure(error: BaseException, request_count: int) -> TritonErro
 
 
 def diagnose(step: str, error: BaseException) -> Message:
-    """Describes an exception for a load's diagnostics, as a `ModelException` of ts/backends/python/backend.ts."""
+    """Describes an exception for a load's diagnostics, as the `PythonExceptionReport` of the server."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno))

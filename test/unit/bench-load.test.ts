@@ -1,6 +1,6 @@
 import { setImmediate } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
-import { type Clock, driveClosedLoop, driveFixedRate, type RequestSender } from '../../ts/tools/bench/load.js';
+import { type Clock, driveClosedLoop, driveFixedRate, type IndexedRequestSender } from '../../ts/tools/bench/load.js';
 
 /** Jumps from one deadline to the next. */
 class SimulatedClock implements Clock {
@@ -16,7 +16,7 @@ class SimulatedClock implements Clock {
   }
 
   /** A caller whose request `index` takes `cost(index)`, and which notes when each was sent. */
-  caller(cost: (index: number) => number, sent: number[] = []): RequestSender {
+  caller(cost: (index: number) => number, sent: number[] = []): IndexedRequestSender {
     return async (index) => {
       sent.push(this.#time);
       await this.sleepUntil(this.#time + cost(index));
@@ -72,7 +72,7 @@ describe('a closed loop', () => {
 
   test('counts failures, and times none of them', async () => {
     const clock = new SimulatedClock();
-    const refused: RequestSender = (index) =>
+    const refused: IndexedRequestSender = (index) =>
       clock
         .caller(() => 10)(index)
         .then(() => Promise.reject(new Error('full')));

@@ -14,7 +14,7 @@ import {
 import { decideLoad, isSatisfied, mayHaveVersion, nextFailure } from '../../ts/models/control/policy/loading.js';
 import { decidePoll, modelsToPoll, pollDelayMs, REMOVED } from '../../ts/models/control/policy/polling.js';
 import { decideStartup, isServerReady } from '../../ts/models/control/policy/readiness.js';
-import { ResidentModels } from '../../ts/models/control/policy/residents.js';
+import { ResidentModelLru } from '../../ts/models/control/policy/residents.js';
 import type { ModelControlState } from '../../ts/models/control/policy/state.js';
 
 const SECOND = 1000;
@@ -160,7 +160,7 @@ describe('polling', () => {
 describe('eviction', () => {
   /** Models of 30 bytes that loaded at time 0, with the time of each one's last use. Only `pinned` is pinned. */
   function loaded(uses: Record<string, number>) {
-    const residents = new ResidentModels();
+    const residents = new ResidentModelLru();
     for (const name of Object.keys(uses)) residents.set({ name, bytes: 30, lastUsed: 0, isPinned: name === 'pinned' });
     const asked: string[] = [];
     const lastUseOf = (name: string) => {

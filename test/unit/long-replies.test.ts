@@ -5,7 +5,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { shareRuns } from '../../ts/base/shared-runs.js';
 import { forEachInSlices } from '../../ts/base/time-slices.js';
-import { MetricsSender } from '../../ts/server/metrics-sender.js';
+import { MetricsScrapeResponder } from '../../ts/server/metrics-sender.js';
 import { ExpositionBuilder, formatLabels } from '../../ts/telemetry/metrics/exposition.js';
 
 test('jobs in time slices take turns, and together work for about a millisecond in each turn of the loop', async () => {
@@ -95,7 +95,7 @@ class Scraper extends EventEmitter {
 test('scrapers share a text until the last has left, and those that do not read hold at most 64 MiB', async () => {
   const texts: ArrayBuffer[] = [];
   const released: number[] = [];
-  const sender = new MetricsSender({
+  const sender = new MetricsScrapeResponder({
     read: async () => texts[texts.push(new ArrayBuffer(8 << 20)) - 1],
     release: (text) => released.push(texts.indexOf(text)),
   });

@@ -4,14 +4,14 @@ import type { ModelConfig, ModelEnsemblingStep } from '../config/schema.js';
 import type { EnsemblePlan, ModelSource, Signature, StagedModel } from '../native/addon.js';
 import type { ModelDefinition } from '../protocol/model-definition.js';
 import type { ScratchFolder } from '../repository/scratch.js';
-import type { SharedLoadContext } from './context.js';
+import type { ServerContext } from './context.js';
 import type { RuntimeDescriptor } from './discovery/runtime.js';
 import type { InstallRecipe } from './install-recipe.js';
-import type { ModelFile, ModelFileQuery } from './model-file.js';
+import type { InspectedModelFile, ModelFileQuery } from './model-file.js';
 import type { ModelSettings } from './model-settings.js';
 
 /** What a backend's `configure` gets: one model's config, and what all loads share. */
-export interface BackendContext extends SharedLoadContext {
+export interface BackendConfigureContext extends ServerContext {
   config: ModelConfig;
   parameters: ParameterReader;
   modelSettings: ModelSettings;
@@ -23,7 +23,7 @@ export interface BackendContext extends SharedLoadContext {
 }
 
 /** The names of a text model's tensors that have a value for each token, on the axis after the batch. */
-export interface TokenTensors {
+export interface PerTokenTensorNames {
   /** The input that is 0 for padding. */
   mask: string;
   inputs: string[];
@@ -31,13 +31,13 @@ export interface TokenTensors {
 }
 
 /** One version of a loaded model, as an ensemble needs to know it. */
-export interface EnsembleMember {
+export interface MemberModelInfo {
   config: ModelConfig;
   /** The class labels of each output, where it has any. */
   labels: (string[] | undefined)[];
   isStateful: boolean;
   /** Set for a text model. */
-  tokens?: TokenTensors | undefined;
+  tokens?: PerTokenTensorNames | undefined;
   /** The backend's `paddingInput`. */
   paddingInput?: string | undefined;
   /** Whether the model is a built-in step, or an ensemble that has one. */
@@ -49,35 +49,35 @@ export interface EnsembleMember {
 /** A step of an ensemble as its config has it, with the model that it calls. */
 export interface ResolvedMemberStep {
   written: ModelEnsemblingStep;
-  member: EnsembleMember;
+  member: MemberModelInfo;
 }
 
 /** What an ensemble's load has worked out from its members. */
-export interface OpenedEnsemble
-  extends Pick<EnsembleMember, 'labels' | 'isStateful' | 'hasBuiltInStep' | 'treatsRowsApart'> {
+export interface EnsemblePlanAndTraits
+  extends Pick<MemberModelInfo, 'labels' | 'isStateful' | 'hasBuiltInStep' | 'treatsRowsApart'> {
   plan: EnsemblePlan;
   /** The ensemble's outputs that have a value for each token. */
   perTokenOutputs: string[];
 }
 
 /** Looks up a model's loaded versions, in rising order, or else says why the model is not available. */
-export type MemberLookup = (
+export type MemberVersionsLookup = (
   name: string,
-) => Map<string, EnsembleMember> | { problem: string; fix?: string | undefined };
+) => Map<string, MemberModelInfo> | { problem: string; fix?: string | undefined };
 
 /** One version of a model to open. */
 export interface OpenModelRequest {
   /** The model's folder, which holds its version folders. */
   folder: string;
   version: string;
-  members: MemberLookup;
+  members: MemberVersionsLookup;
   /** The definition of a model that was registered from code, and so has no folder. */
   definition: ModelDefinition | undefined;
   /** The model's config, with its instance groups filled in. */
   config: ModelConfig;
   source: ModelSource;
   /** The model file of each instance. */
-  files: ModelFile[];
+  files: InspectedModelFile[];
   /** Set if `folder` is this load's own copy of a bucket's objects, which nothing else changes. */
   isPrivate?: boolean;
   /** Set in a worker process, which holds one instance whatever the config says. */
@@ -91,7 +91,7 @@ export interface OpenedModel {
   model: StagedModel;
   /** The config as the model's own code completed it. It is validated afterwards. */
   config?: ModelConfig;
-  ensemble?: OpenedEnsemble;
+  ensemble?: EnsemblePlanAndTraits;
   /** If the model was built from another file: that file's signature, and the config as completed from it. */
   builtFrom?: { signature: Signature; config: ModelConfig };
   /** For a model that is open in worker processes: what they reported, to be used in place of what `model` says. */
@@ -130,7 +130,7 @@ export interface Backend {
   /** Set if any thread may call its instances on the CPU, which then share the engine's pool. */
   runsOnAnyThread?: boolean;
   /** Whether a model's instances on the CPU share one copy of it, so that it can have one for each core. */
-  sharesWeights?(context: BackendContext): boolean;
+  sharesWeights?(context: BackendConfigureContext): boolean;
   /** Set for the pre- and post-processing backends, which Triton does not have. */
   isBuiltInStep?: boolean;
   /** For a step that skips padding: its input that tells which tokens are real, named as the tokenizer's output is. */
@@ -142,7 +142,7 @@ export interface Backend {
   /** The config parameter that sets a model's number of threads. */
   threadsParameter?: string;
   /** Reads the config and reports what is wrong with it. Returns the function that opens each version. */
-  configure(context: BackendContext): ModelOpener;
+  configure(context: BackendConfigureContext): ModelOpener;
   /** Suggests a fix for an error: by its `reason` if it is ours, or else by the runtime's message. */
   explain?(message: string, reason: string | undefined): string | undefined;
 }

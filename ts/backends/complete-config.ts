@@ -8,7 +8,8 @@ import { validatePreferredSizes } from '../config/validate.js';
 import { validateTensors } from '../config/validate-tensors.js';
 import { type ModelSettings, resolveFixedBatch } from './model-settings.js';
 
-export interface CompletedConfig {
+/** An auto-completed config, and the batch size that the model is fixed at, if any. */
+export interface ConfigAndFixedBatch {
   config: ModelConfig;
   fixedBatch: number | undefined;
 }
@@ -24,7 +25,7 @@ export function completeConfig(
   signature: Signature | null,
   settings: ModelSettings,
   report: DiagnosticCollector,
-): CompletedConfig | undefined {
+): ConfigAndFixedBatch | undefined {
   const own = report.apart();
   const completed = complete(written, signature, settings, own);
   report.adopt(own.diagnostics);
@@ -36,7 +37,7 @@ function complete(
   signature: Signature | null,
   settings: ModelSettings,
   report: DiagnosticCollector,
-): CompletedConfig {
+): ConfigAndFixedBatch {
   let config = written;
   const fixedBatch = resolveFixedBatch(settings, config, signature, report);
   if (signature && !report.failed) {

@@ -3,20 +3,20 @@
 import { messageOf } from '../base/errors.js';
 import type { GpuInfo } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
-import { DEFAULT_DEVICE_POOL_BYTES, type Settings } from '../options/options.js';
+import { DEFAULT_DEVICE_POOL_BYTES, type ResolvedServerOptions } from '../options/options.js';
 import { RuntimeLoader } from './discovery/loader.js';
 
 /** What all of a server's model loads share. */
-export interface SharedLoadContext {
+export interface ServerContext {
   engine: Engine;
-  settings: Settings;
+  settings: ResolvedServerOptions;
   gpus: readonly GpuInfo[];
   runtimes: RuntimeLoader;
   /** The models that have crashed or hung in this process, and run in workers from then on. */
   quarantined: Set<string>;
 }
 
-export async function createContext(engine: Engine, settings: Settings): Promise<SharedLoadContext> {
+export async function createContext(engine: Engine, settings: ResolvedServerOptions): Promise<ServerContext> {
   const gpus = await findGpus(engine, settings);
   return {
     engine,
@@ -31,7 +31,7 @@ export function describeGpu({ ordinal, name, computeCapability, memoryBytes }: G
   return `GPU ${ordinal} (${name}, compute capability ${computeCapability}, ${Math.round(memoryBytes / 2 ** 20)} MiB)`;
 }
 
-async function findGpus(engine: Engine, settings: Settings): Promise<GpuInfo[]> {
+async function findGpus(engine: Engine, settings: ResolvedServerOptions): Promise<GpuInfo[]> {
   const { logger, minSupportedComputeCapability: minimum } = settings;
   const present = await engine.monitoring.listGpus().catch((error) => {
     // While the engine is closing, the error is only an effect of a start that has already failed.
@@ -46,7 +46,7 @@ async function findGpus(engine: Engine, settings: Settings): Promise<GpuInfo[]> 
   });
 }
 
-export function logPools({ gpus, settings }: SharedLoadContext): void {
+export function logPools({ gpus, settings }: ServerContext): void {
   const { logger, cudaMemoryPoolByteSize: sizes } = settings;
   for (const gpu of gpus)
     logger.info(

@@ -1,7 +1,7 @@
 /** What each kind of file is, in a user's words, and what to do with one that cannot be served where it lies. */
 
 import type { Inspection, TensorRtPlanHeader } from '../native/addon.js';
-import { BACKEND_TABLE, MODEL_FILES, type ServedFormat } from '../options/backend-table.js';
+import { BACKEND_TABLE, MODEL_FILES, type SupportedModelFormat } from '../options/backend-table.js';
 
 export type ModelFileFormat = Inspection['kind'];
 
@@ -11,7 +11,7 @@ export interface ModelFileProblem {
   fix: string;
 }
 
-interface FormatDescription {
+interface FormatNameAndFix {
   what: string;
   /** What to do with a file of a kind that no backend serves. */
   fix?: string;
@@ -21,11 +21,11 @@ const DOWNLOAD_AGAIN = 'copy or download it again, in binary mode, and compare t
 
 const SERVED_FORMATS = Object.fromEntries(
   MODEL_FILES.flatMap(({ kind, description }) => (kind && description ? [[kind, { what: description }]] : [])),
-) as Record<ServedFormat, FormatDescription>;
+) as Record<SupportedModelFormat, FormatNameAndFix>;
 
 const SERVED_NAMES = Object.values(SERVED_FORMATS).map(({ what }) => what);
 
-const FORMATS: Record<ModelFileFormat, FormatDescription> = {
+const FORMATS: Record<ModelFileFormat, FormatNameAndFix> = {
   ...SERVED_FORMATS,
   keras: {
     what: 'a Keras or HDF5 file, which only Python can run',

@@ -10,7 +10,8 @@ export const ONLY_WHEELS = '--only-binary=:all:';
 /** The pip flag that leaves out dependencies, which are of use only if native libraries come through them. */
 export const NO_DEPENDENCIES = '--no-deps';
 
-export interface InstallContext {
+/** The options of `nereid install`, with the engine and the logger that a recipe's steps use. */
+export interface InstallOptionsWithEngine {
   engine: Engine;
   logger: Logger;
   indexUrl?: string | undefined;
@@ -19,14 +20,14 @@ export interface InstallContext {
 }
 
 /** Something that `nereid install` takes as an argument. */
-export interface InstallTarget {
+export interface InstallTargetHelp {
   name: string;
   /** Its line in `nereid install --help`. */
   help: string;
 }
 
 /** A Python package that contains a runtime's library. */
-export interface PipPackage extends InstallTarget {
+export interface PipPackage extends InstallTargetHelp {
   /** Other names that `nereid install` accepts for it. */
   aliases?: string[];
   /** The package as pip names it, without a version. */
@@ -44,9 +45,9 @@ export interface RequestedPackage extends PipPackage {
 export interface InstallRecipe {
   packages: PipPackage[];
   /** What else can be installed for this runtime, without pip. */
-  extras?: (InstallTarget & { run(context: InstallContext): Promise<void> })[];
+  extras?: (InstallTargetHelp & { run(context: InstallOptionsWithEngine): Promise<void> })[];
   /** Converts a release as the user named it to the one that is published. */
   resolve?(release: RequestedPackage): RequestedPackage;
   /** Runs once a package is in `folder`, for example to compile a bridge. */
-  finish?(installation: RuntimeInstallation, folder: string, context: InstallContext): Promise<void>;
+  finish?(installation: RuntimeInstallation, folder: string, context: InstallOptionsWithEngine): Promise<void>;
 }

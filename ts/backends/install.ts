@@ -10,7 +10,7 @@ import { suggest } from '../base/suggest.js';
 import { withScratch } from '../repository/scratch.js';
 import { pythonCommand } from './discovery/python-packages.js';
 import type { RuntimeDescriptor } from './discovery/runtime.js';
-import type { InstallContext, InstallTarget, RequestedPackage } from './install-recipe.js';
+import type { InstallOptionsWithEngine, InstallTargetHelp, RequestedPackage } from './install-recipe.js';
 import { BACKENDS } from './registry.js';
 
 const RECIPES = [...BACKENDS.values()].flatMap(({ runtime, install }) =>
@@ -24,13 +24,13 @@ export const INSTALLABLE = [...PACKAGES.map(({ pipPackage }) => pipPackage), ...
 
 /** The part of `nereid install --help` that lists what can be installed. */
 export function describeInstallable(): string {
-  const all = RECIPES.flatMap(({ packages, extras = [] }): InstallTarget[] => [...packages, ...extras]);
+  const all = RECIPES.flatMap(({ packages, extras = [] }): InstallTargetHelp[] => [...packages, ...extras]);
   const width = Math.max(...all.map(({ name }) => name.length));
   return all.map(({ name, help }) => `  ${name.padEnd(width)}  ${help}`).join('\n');
 }
 
 /** `wanted` is `NAME` or `NAME@VERSION`. */
-export async function installRuntime(wanted: string, context: InstallContext): Promise<void> {
+export async function installRuntime(wanted: string, context: InstallOptionsWithEngine): Promise<void> {
   const [, name = '', version] = /^(.*?)(?:(?:@|==)(.+))?$/.exec(wanted.toLowerCase()) ?? [];
   const extra = EXTRAS.find((known) => known.name === name);
   if (extra) return extra.run(context);

@@ -12,7 +12,7 @@ import { findFile } from '../repository/files.js';
 import { findStrays, moveFix } from '../repository/layout.js';
 import { findProblem, type ModelFileFormat, type ModelFileProblem, wrongKind } from './formats.js';
 
-export interface ModelFile {
+export interface InspectedModelFile {
   path: string;
   inspection: Inspection;
   /** The path of an ONNX file that TensorRT can build from: this file itself, or one beside it. */
@@ -77,7 +77,7 @@ export async function findModelFile(
   engine: Engine,
   request: ModelFileQuery,
   report: DiagnosticCollector,
-): Promise<ModelFile | undefined> {
+): Promise<InspectedModelFile | undefined> {
   const { folder, name, place, kinds } = request;
   const names = await list(folder);
   const buildsFromOnnx = kinds[0] === 'tensorrt_plan';

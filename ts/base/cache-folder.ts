@@ -1,6 +1,6 @@
 import { homedir } from 'node:os';
 import { join } from 'node:path';
-import type { ScratchLocation } from './files.js';
+import type { ScratchParentFolder } from './files.js';
 
 /** The version of the cache's layout. It is part of every path, so releases with different layouts share no files. */
 const FORMAT = 'v1';
@@ -21,6 +21,6 @@ export function cachePath(
 }
 
 /** Where to make the scratch folder in which an entry of the cache folder `folder` is written. */
-export function cachePlace(folder: string): ScratchLocation {
+export function cachePlace(folder: string): ScratchParentFolder {
   return { parent: folder, elsewhere: 'set NEREID_CACHE_DIR to another folder' };
 }

@@ -73,7 +73,7 @@ function isValid(bytes: Uint8Array, encoding: string): boolean {
 }
 
 /** Where to make a scratch folder. */
-export interface ScratchLocation {
+export interface ScratchParentFolder {
   /** The folder to make it in, which is created if it is missing. */
   parent: string;
   /** Advice for an error message on how to choose another folder. */

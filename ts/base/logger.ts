@@ -35,7 +35,7 @@ export const LOG_DEFAULTS: LogSettings = {
 };
 
 /** A logger whose levels clients can switch while the server runs. */
-export class SwitchableLogger implements Logger {
+export class LevelFilteredLogger implements Logger {
   readonly settings: LogSettings;
   readonly #sink: Logger;
 

@@ -11,7 +11,7 @@ import { printable } from '../base/printable.js';
 import { describeFlags, flag } from '../options/arguments.js';
 import { renderHtml } from '../tools/bench/html.js';
 import { readInputFile } from '../tools/bench/input-file.js';
-import { type BenchPlan, measureModel } from '../tools/bench/measure.js';
+import { type BenchOptions, measureModel } from '../tools/bench/measure.js';
 import { type BenchResults, FORMAT_VERSION } from '../tools/bench/results.js';
 import type { ProgressListener } from '../tools/bench/runner.js';
 import { adviceSection, comparisonSection, describeRun, modelSection } from '../tools/bench/sections.js';
@@ -19,7 +19,7 @@ import type { BenchTarget } from '../tools/bench/target.js';
 import { renderText } from '../tools/bench/terminal.js';
 import { showNumber } from '../tools/bench/text.js';
 import { BENCH_FLAGS, type BenchFlags, DEFAULT_CONCURRENCY, initialBenchState } from './flags/bench.js';
-import type { ParsedServeFlags } from './flags/state.js';
+import type { ServeOptions } from './flags/state.js';
 import { parseRepositoryCommand } from './flags.js';
 import { createLogger } from './log.js';
 import { showProgress } from './progress.js';
@@ -94,7 +94,7 @@ async function checkFlags(state: BenchFlags, hasRepository: boolean): Promise<vo
   }
 }
 
-async function makePlan(state: BenchFlags): Promise<BenchPlan> {
+async function makePlan(state: BenchFlags): Promise<BenchOptions> {
   const { inputData, shapes, batchSize, text, sequenceLength, rate, concurrency, seconds, timeoutSeconds } = state;
   const files = inputData.filter((source) => source !== 'zero' && source !== 'random');
   const streams = (await Promise.all(files.map(readInputFile))).flat();
@@ -124,7 +124,7 @@ async function makePlan(state: BenchFlags): Promise<BenchPlan> {
 /** Opens a remote or an in-process target. Each is imported on demand: one needs no addon, the other no HTTP client. */
 async function openTarget(
   state: BenchFlags,
-  { server, log }: Pick<ParsedServeFlags, 'server' | 'log'>,
+  { server, log }: Pick<ServeOptions, 'server' | 'log'>,
 ): Promise<BenchTarget> {
   const { url, headers, format, timeoutSeconds } = state;
   if (url) return (await import('../tools/bench/remote.js')).openRemote(url, { headers, format, timeoutSeconds });
@@ -133,7 +133,7 @@ async function openTarget(
   return (await import('../tools/bench/local.js')).openLocal({ ...server, logger });
 }
 
-function startResults(target: BenchTarget, { schedule, budgetMs }: BenchPlan): BenchResults {
+function startResults(target: BenchTarget, { schedule, budgetMs }: BenchOptions): BenchResults {
   return {
     formatVersion: FORMAT_VERSION,
     nereid: MANIFEST.version,

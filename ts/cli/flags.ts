@@ -10,20 +10,28 @@ import { LEGACY_FLAGS, LEGACY_WITHOUT_EFFECT } from './flags/legacy.js';
 import { applyVariables, optionFlags } from './flags/options.js';
 import { allowPortFlag, finishPorts } from './flags/ports.js';
 import { LIFECYCLE_FLAGS, LOG_FLAGS } from './flags/process.js';
-import { fromTriton, type ParsedServeFlags, type ParseState } from './flags/state.js';
+import { fromTriton, type PartlyParsedServeOptions, type ServeOptions } from './flags/state.js';
 
 /** A section's flags: those of the two option tables, and the command's own before, between or after them. */
-function section(title: HelpSection, own: Partial<Record<'before' | 'between' | 'after', Flag<ParseState>[]>> = {}) {
+function section(
+  title: HelpSection,
+  own: Partial<Record<'before' | 'between' | 'after', Flag<PartlyParsedServeOptions>[]>> = {},
+) {
   const { before = [], between = [], after = [] } = own;
   return [...before, ...optionFlags('listen', title), ...between, ...optionFlags('server', title), ...after];
 }
 
-const STRICT_MODEL_CONFIG = flag('strict-model-config', BOOL, undefined, (state: ParseState, isStrict) => {
-  state.strictModelConfig = isStrict;
-});
+const STRICT_MODEL_CONFIG = flag(
+  'strict-model-config',
+  BOOL,
+  undefined,
+  (state: PartlyParsedServeOptions, isStrict) => {
+    state.strictModelConfig = isStrict;
+  },
+);
 
 /** The flags of `nereid serve` under their headings, in the order of `--help`. */
-export const FLAG_GROUPS: Record<HelpSection, Flag<ParseState>[]> = {
+export const FLAG_GROUPS: Record<HelpSection, Flag<PartlyParsedServeOptions>[]> = {
   Models: section('Models', { before: [fromTriton(STRICT_MODEL_CONFIG)] }),
   'Model control': section('Model control'),
   'Cache and rate limiter': section('Cache and rate limiter'),
@@ -52,7 +60,8 @@ const WITHOUT_EFFECT = words(`
 
 const ANY: FlagValueType<string> = { ...text('VALUE'), parse: (value) => value };
 
-const ignore = (name: string) => flag(name, ANY, undefined, ({ ignored }: ParseState) => ignored.add(`--${name}`));
+const ignore = (name: string) =>
+  flag(name, ANY, undefined, ({ ignored }: PartlyParsedServeOptions) => ignored.add(`--${name}`));
 
 const FLAGS = [...Object.values(FLAG_GROUPS).flat(), ...WITHOUT_EFFECT.map(ignore).map(fromTriton)];
 
@@ -65,10 +74,10 @@ const isTritonName = (command = '') => /(^|\/)(triton|trt)server$/.test(command)
 /** Parses the serve flags and `more`. Other arguments are added to `operands`, or refused if that is not given. */
 export function parseServeCommand(
   args: readonly string[],
-  more: Flag<ParseState>[] = [],
+  more: Flag<PartlyParsedServeOptions>[] = [],
   operands?: string[],
-): ParsedServeFlags {
-  const state: ParseState = {
+): ServeOptions {
+  const state: PartlyParsedServeOptions = {
     server: {},
     listen: {},
     log: {},
@@ -117,9 +126,9 @@ export function parseServeCommand(
 /** Parses the serve flags for a command that serves nothing. It covers all models, or those of `--load-model`. */
 export function parseRepositoryCommand(
   args: readonly string[],
-  more?: Flag<ParseState>[],
+  more?: Flag<PartlyParsedServeOptions>[],
   operands?: string[],
-): Pick<ParsedServeFlags, 'server' | 'log'> {
+): Pick<ServeOptions, 'server' | 'log'> {
   const { server, log } = parseServeCommand([...args, '--model-control-mode=explicit'], more, operands);
   return {
     server: { ...server, models: server.models ?? ['*'], modelMemoryByteSize: undefined, trace: undefined },

@@ -1,5 +1,5 @@
 import { stat } from 'node:fs/promises';
-import { createContext, type SharedLoadContext } from '../backends/context.js';
+import { createContext, type ServerContext } from '../backends/context.js';
 import { describeFile, explainGraphFile, findProblem, type ModelFileProblem } from '../backends/formats.js';
 import { checkOnnx, inspectFile, withinFolder } from '../backends/model-file.js';
 import { explainRefusal, isRefusal } from '../backends/tensorrt/refusal.js';
@@ -43,7 +43,7 @@ export async function inspect(args: readonly string[]): Promise<number> {
   return Number(report.problems.length > 0);
 }
 
-async function describe(file: string, context: SharedLoadContext) {
+async function describe(file: string, context: ServerContext) {
   const inspection = await inspectFile(context.engine, file);
   const { kind, plan } = inspection;
   const problem = findProblem(inspection, 'the file');
@@ -86,7 +86,7 @@ async function describe(file: string, context: SharedLoadContext) {
 async function readPlan(
   file: string,
   plan: TensorRtPlanHeader,
-  { engine, gpus, runtimes }: SharedLoadContext,
+  { engine, gpus, runtimes }: ServerContext,
 ): Promise<InspectionFindings> {
   const [gpu] = gpus;
   const loaded = gpu && (await runtimes.load(tensorrt));

@@ -2,7 +2,7 @@
 
 import { appendFileSync, openSync } from 'node:fs';
 import { invalid, messageOf } from '../base/errors.js';
-import { LOG_DEFAULTS, type Logger, type LogSettings, SwitchableLogger } from '../base/logger.js';
+import { LevelFilteredLogger, LOG_DEFAULTS, type Logger, type LogSettings } from '../base/logger.js';
 
 const LETTERS = { debug: 'I', info: 'I', warn: 'W', error: 'E' };
 
@@ -27,7 +27,7 @@ export function createLogger(options: Partial<LogSettings>): Logger {
     else append(descriptor, line);
   };
   const sink = { debug: writer('debug'), info: writer('info'), warn: writer('warn'), error: writer('error') };
-  return new SwitchableLogger(sink, settings);
+  return new LevelFilteredLogger(sink, settings);
 }
 
 function openLog(file: string): number {

@@ -28,15 +28,15 @@ ${Object.entries(FLAG_GROUPS)
 tritonserver's other flags are accepted with a notice.`;
 
 /** A subcommand. `run` resolves to the exit code. */
-interface Command {
+interface Subcommand {
   run(args: string[]): Promise<number>;
   help: string;
 }
 
-const SERVE: Command = { run: serve, help: HELP };
+const SERVE: Subcommand = { run: serve, help: HELP };
 
 /** The subcommands. Each is loaded on demand, so that they add nothing to a server's start-up time or memory. */
-const COMMANDS = new Map<string, () => Promise<Command>>([
+const COMMANDS = new Map<string, () => Promise<Subcommand>>([
   ['serve', async () => SERVE],
   ['doctor', () => import('./doctor.js').then((it) => ({ run: it.doctor, help: it.DOCTOR_HELP }))],
   ['init', () => import('./init.js').then((it) => ({ run: it.init, help: it.INIT_HELP }))],

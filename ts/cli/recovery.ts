@@ -3,7 +3,7 @@
  * its output stay, and what it must remember travels in the environment.
  */
 
-import type { SharedLoadContext } from '../backends/context.js';
+import type { ServerContext } from '../backends/context.js';
 import { LoadError, messageOf } from '../base/errors.js';
 import type { Logger } from '../base/logger.js';
 import type { ModelManager } from '../models/control/manager.js';
@@ -21,7 +21,7 @@ const FORMAT = 1;
 const MAX_STATE_BYTES = 120_000;
 
 /** What the command remembers across a restart. */
-interface RestartState {
+interface StateAcrossRestarts {
   format: typeof FORMAT;
   /** The models that have crashed the process, and now run isolated in processes of their own. */
   quarantined: string[];
@@ -42,16 +42,16 @@ interface PreviousCrash {
 /** Keeps the state that a restart after a crash needs, and restores it. */
 export class CrashRecovery {
   readonly #logger: Logger;
-  readonly #state: RestartState = { format: FORMAT, quarantined: [], ports: {}, hasServed: false };
+  readonly #state: StateAcrossRestarts = { format: FORMAT, quarantined: [], ports: {}, hasServed: false };
   readonly #environment: Record<string, string>;
-  #control: { manager: ModelManager; context: SharedLoadContext } | undefined;
+  #control: { manager: ModelManager; context: ServerContext } | undefined;
   #hasStarted = false;
   #isEnabled = true;
 
   /** Logs the crash that caused this restart, if there was one. */
   constructor(logger: Logger) {
     this.#logger = logger;
-    const state = takeVariable<RestartState>(STATE_VARIABLE);
+    const state = takeVariable<StateAcrossRestarts>(STATE_VARIABLE);
     const crash = takeVariable<PreviousCrash>(CRASH_VARIABLE);
     this.#environment = { ...process.env } as Record<string, string>;
     if (!crash) return;
@@ -66,7 +66,7 @@ export class CrashRecovery {
     );
   }
 
-  get ports(): RestartState['ports'] {
+  get ports(): StateAcrossRestarts['ports'] {
     return this.#state.ports;
   }
 
@@ -80,7 +80,7 @@ export class CrashRecovery {
   }
 
   /** Starts to track which models are loaded. Call it before the first load. */
-  attach(manager: ModelManager, context: SharedLoadContext): void {
+  attach(manager: ModelManager, context: ServerContext): void {
     this.#control = { manager, context };
     for (const name of this.#state.quarantined) context.quarantined.add(name);
     manager.registry.events.on('load', () => this.#save()).on('unload', () => this.#save());

@@ -3,7 +3,7 @@
 import { messageOf, NereidError } from '../base/errors.js';
 import { parseLossless } from '../base/json.js';
 import { integer } from '../base/rules.js';
-import { ARRAYS, type NumericType } from '../protocol/arrays.js';
+import { ARRAYS, type NonBytesDataType } from '../protocol/arrays.js';
 import type { CheckedInput, CheckedRequest } from '../protocol/request.js';
 import type { DataType, InferResponse, Tensor } from '../protocol/types.js';
 import { asText, encoder, packStrings, printNumbers, readNumbers, toArray, unpackStrings } from './elements.js';
@@ -18,12 +18,12 @@ export interface PreparedRequest extends CheckedRequest {
 
 /** What a server sent: its JSON, and the binary tensors after it. */
 export interface Reply {
-  json: ReplyJson;
+  json: InferReplyJson;
   binary: Uint8Array;
 }
 
 /** The JSON part of an inference response, or of an error on a WebSocket. */
-export interface ReplyJson {
+export interface InferReplyJson {
   id?: string;
   model_name: string;
   model_version: string;
@@ -45,7 +45,7 @@ export interface ReplyJson {
 export function prepare(model: string, request: CheckedRequest, isBinary: boolean): PreparedRequest {
   const detach = ({ name, datatype, shape, bytes, json, strings }: CheckedInput): CheckedInput => {
     const input = { name, datatype, shape: [...shape] };
-    if (bytes && !isBinary) return { ...input, json: printNumbers(datatype as NumericType, bytes) };
+    if (bytes && !isBinary) return { ...input, json: printNumbers(datatype as NonBytesDataType, bytes) };
     if (strings?.every((element) => typeof element === 'string') && !isBinary)
       return { ...input, json: JSON.stringify(strings) };
     return { ...input, json, bytes: strings ? packStrings(strings) : bytes?.slice() };
@@ -85,14 +85,14 @@ export function encodeRequest(request: PreparedRequest, more: object): { json: s
 
 export function parseReply(json: string | Uint8Array, binary: Uint8Array = new Uint8Array()): Reply {
   return decodeOrThrow(() => ({
-    json: parseLossless(typeof json === 'string' ? json : new TextDecoder().decode(json)) as ReplyJson,
+    json: parseLossless(typeof json === 'string' ? json : new TextDecoder().decode(json)) as InferReplyJson,
     binary,
   }));
 }
 
 export function decodeResponse({ json, binary }: Reply, request: PreparedRequest): InferResponse {
   let at = 0;
-  const decode = ({ name, datatype, shape, data = [], parameters }: NonNullable<ReplyJson['outputs']>[number]) => {
+  const decode = ({ name, datatype, shape, data = [], parameters }: NonNullable<InferReplyJson['outputs']>[number]) => {
     const size = parameters?.binary_data_size;
     if (datatype !== 'BYTES' && !Object.keys(ARRAYS).includes(datatype))
       throw new Error(`output '${name}' has an unknown datatype`);

@@ -1,7 +1,7 @@
 /** Converts a tensor's elements between arrays and the two wire formats, binary and JSON. */
 
 import { invalid } from '../base/errors.js';
-import { ARRAYS, type NumericType } from '../protocol/arrays.js';
+import { ARRAYS, type NonBytesDataType } from '../protocol/arrays.js';
 import type { TensorData } from '../protocol/types.js';
 import type { Bytes } from './platform.js';
 
@@ -58,11 +58,11 @@ export function asText(elements: Uint8Array[], output: string): string[] {
 }
 
 /** Copies bytes into a typed array. A view would not do, since the bytes may be unaligned. */
-export function toArray(datatype: NumericType, bytes: Uint8Array): TensorData[NumericType] {
+export function toArray(datatype: NonBytesDataType, bytes: Uint8Array): TensorData[NonBytesDataType] {
   return new ARRAYS[datatype](new Uint8Array(bytes).buffer);
 }
 
-export function printNumbers(datatype: NumericType, bytes: Uint8Array): string {
+export function printNumbers(datatype: NonBytesDataType, bytes: Uint8Array): string {
   const decode = { BOOL: Boolean, FP16: fromHalf, BF16: (bits: number) => floatOf(bits << 16) }[datatype as string];
   const print = (element: number | bigint) => {
     const value = decode ? decode(element as number) : element;
@@ -73,9 +73,9 @@ export function printNumbers(datatype: NumericType, bytes: Uint8Array): string {
 
 /** Converts JSON values to a typed array. Long integers, `NaN` and `Infinity` arrive as strings. */
 export function readNumbers(
-  datatype: NumericType,
+  datatype: NonBytesDataType,
   values: readonly (number | string | boolean)[],
-): TensorData[NumericType] {
+): TensorData[NonBytesDataType] {
   if (datatype === 'INT64' || datatype === 'UINT64') return new ARRAYS[datatype](values.map(BigInt));
   const encode = { FP16: toHalf, BF16: (value: number) => bitsOf(value) >>> 16 }[datatype as string];
   return new ARRAYS[datatype](values.map((value) => (encode ? encode(Number(value)) : Number(value))));

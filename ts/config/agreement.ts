@@ -7,7 +7,7 @@ import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { nearest, suggest } from '../base/suggest.js';
 import { configType } from './datatypes.js';
 import { printTensor } from './print.js';
-import { at, create, isWritten, type ModelConfig, type ModelTensor } from './schema.js';
+import { at, create, isWritten, type ModelConfig, type TensorConfig } from './schema.js';
 import {
   configDims,
   type DeclaredTensor,
@@ -27,7 +27,7 @@ const FIXED_BATCH = '`parameters { key: "nereid.fixed_batch" value { string_valu
 export function checkNames(config: ModelConfig, signature: Signature, report: DiagnosticCollector): ModelConfig {
   const isWrittenInput = (name: string) => config.input.some((input) => input.name === name);
   const needed = signature.inputs.filter(({ name, optional }) => !optional || isWrittenInput(name));
-  const known = <T extends ModelTensor>(side: TensorDirection, tensors: T[]): T[] => {
+  const known = <T extends TensorConfig>(side: TensorDirection, tensors: T[]): T[] => {
     const names = signature[`${side}s`].map(({ name }) => name);
     const unlisted = new Set((side === 'input' ? needed : signature.outputs).map(({ name }) => name));
     const unknown = tensors.filter(({ name }) => !unlisted.delete(name) && !names.includes(name));
@@ -57,7 +57,7 @@ export function checkNames(config: ModelConfig, signature: Signature, report: Di
 }
 
 /** A config's tensor with the model's type and shape. Its reshape is kept if the number of elements still matches. */
-function correctTensor<T extends ModelTensor>(tensor: T, model: DeclaredTensor, batches: boolean): T {
+function correctTensor<T extends TensorConfig>(tensor: T, model: DeclaredTensor, batches: boolean): T {
   const typed = { ...tensor, data_type: model.datatype ? configType(model.datatype) : tensor.data_type };
   if (!model.dims) return typed;
   const shape = configDims(model, model.dims, batches).map(BigInt);
@@ -73,10 +73,10 @@ export function checkAgainstSignature(
   fixedBatch: number | undefined,
   report: DiagnosticCollector,
 ): ModelConfig {
-  const declared = (side: TensorDirection, { name }: ModelTensor) =>
+  const declared = (side: TensorDirection, { name }: TensorConfig) =>
     signature[`${side}s`].find((model) => model.name === name);
   const isBatchingValid = checkBatching(config, signature, fixedBatch, report);
-  const check = <T extends ModelTensor>(side: TensorDirection, tensor: T): T => {
+  const check = <T extends TensorConfig>(side: TensorDirection, tensor: T): T => {
     const model = declared(side, tensor);
     if (!model) return tensor;
     const comparison = { config, side, tensor, model, isTensorRt: signature.maxBatchSize !== undefined };
@@ -91,7 +91,7 @@ export function checkAgainstSignature(
       corrected.reshape && tensor.reshape
         ? `reshape { shape: [${corrected.reshape.shape.join(', ')}] }`
         : `dims: [${corrected.dims.join(', ')}]`;
-    const location = at(tensor as ModelTensor, tensor.reshape ? 'reshape' : 'dims', mismatch.axis);
+    const location = at(tensor as TensorConfig, tensor.reshape ? 'reshape' : 'dims', mismatch.axis);
     const fix = `${mismatch.why}write \`${field}\`${fixEnding}`;
     if (mismatch.isHarmless) report.warning('loose-dims', location, mismatch.problem, fix);
     else report.error('shape-mismatch', location, mismatch.problem, fix);
@@ -153,7 +153,7 @@ function checkBatching(
 interface ConfigAndModelTensor {
   config: ModelConfig;
   side: TensorDirection;
-  tensor: ModelTensor;
+  tensor: TensorConfig;
   model: DeclaredTensor;
   isTensorRt: boolean;
 }

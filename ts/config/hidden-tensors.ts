@@ -9,7 +9,7 @@ import type { Signature, TensorPlan } from '../native/addon.js';
 import { configType, wireType } from './datatypes.js';
 import { at, type DataType, type ModelConfig, type ModelSequenceBatchingControl } from './schema.js';
 
-interface HiddenTensor {
+interface ServerManagedTensor {
   name: string;
   type: DataType;
   dims: number[];
@@ -29,7 +29,7 @@ function listHidden({
   sequence_batching,
   batch_input,
   output,
-}: ModelConfig): Record<'inputs' | 'outputs', HiddenTensor[]> {
+}: ModelConfig): Record<'inputs' | 'outputs', ServerManagedTensor[]> {
   const { control_input = [], state = [] } = sequence_batching ?? {};
   const controls = control_input.flatMap((input) =>
     input.control.map((it) => ({ name: input.name, type: controlType(it), dims: [1], location: at(input, 'name') })),

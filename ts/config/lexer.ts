@@ -13,7 +13,7 @@ export interface Token {
 }
 
 /** A syntax error in a config, with its location and a suggested fix. */
-export class SyntaxProblem extends Error {
+export class ConfigSyntaxError extends Error {
   readonly at: Location;
   readonly fix: string | undefined;
 
@@ -84,7 +84,7 @@ function tokenAt(line: string, offset: number, at: Location): Record<string, str
     return TOKEN.exec(line)?.groups;
   } catch {
     // The regular expression overflowed its stack, which happens only for a token of millions of characters.
-    throw new SyntaxProblem({ ...at, source: undefined }, 'this value is too long', 'keep it in a file of its own');
+    throw new ConfigSyntaxError({ ...at, source: undefined }, 'this value is too long', 'keep it in a file of its own');
   }
 }
 
@@ -101,10 +101,10 @@ const FIXES = [
 function unexpected(rest: string, at: Location): never {
   const [character = ''] = rest;
   if (/["'“‘]/.test(character))
-    throw new SyntaxProblem(at, 'this string is not closed on its line', 'add the closing quote');
+    throw new ConfigSyntaxError(at, 'this string is not closed on its line', 'add the closing quote');
   const code = character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, '0');
   const fix = FIXES.find(([characters]) => characters.includes(character))?.[1];
-  throw new SyntaxProblem(
+  throw new ConfigSyntaxError(
     at,
     `unexpected character ${/[!-~]/.test(character) ? `\`${character}\`` : `U+${code}`}`,
     fix,
@@ -135,7 +135,7 @@ function resolveEscapes(text: string, at: Location): string {
     if (point) return Buffer.from(String.fromCodePoint(Number.parseInt(point, 16)));
     const byte = octal ? Number.parseInt(octal, 8) : hex ? Number.parseInt(hex, 16) : NAMED_ESCAPES[letter];
     if (byte !== undefined) return Buffer.of(byte);
-    throw new SyntaxProblem(at, `unknown escape \`${whole}\` in a string`, 'write a backslash as `\\\\`');
+    throw new ConfigSyntaxError(at, `unknown escape \`${whole}\` in a string`, 'write a backslash as `\\\\`');
   });
   return Buffer.concat(parts).toString();
 }

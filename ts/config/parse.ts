@@ -3,7 +3,7 @@
 import type { DiagnosticCollector, Location } from '../base/diagnostic.js';
 import { nearest, suggest } from '../base/suggest.js';
 import type { FieldSchema } from './field-schema.js';
-import { type LocationFactory, SyntaxProblem, tokenize } from './lexer.js';
+import { ConfigSyntaxError, type LocationFactory, tokenize } from './lexer.js';
 import { readScalar } from './scalars.js';
 import { MESSAGES } from './schema.generated.js';
 import {
@@ -17,7 +17,7 @@ import {
 } from './schema.js';
 import { type FieldNode, parseFields, type ValueNode } from './syntax.js';
 
-export interface ParsedConfig {
+export interface ConfigParseResult {
   config: ModelConfig;
   /**
    * Whether `config` has a value for all that was written, if only a guess. If not, more checks would give false
@@ -44,16 +44,16 @@ export function readConfig(
   file: string | LocationFactory,
   report: DiagnosticCollector,
   maxDepth?: number,
-): ParsedConfig | undefined {
+): ConfigParseResult | undefined {
   const locate: LocationFactory =
     typeof file === 'string' ? (line, column, source) => ({ file, line, column, source }) : file;
   try {
     const fields = parseFields(tokenize(text, locate, report), maxDepth);
-    const builder = new MessageBuilder(report);
+    const builder = new ConfigMessageBuilder(report);
     const config = builder.message('ModelConfig', fields, locate(1, 1, ''), 'the config');
     return { config: config as unknown as ModelConfig, isWhole: builder.isWhole };
   } catch (error) {
-    if (!(error instanceof SyntaxProblem)) throw error;
+    if (!(error instanceof ConfigSyntaxError)) throw error;
     return report.error('syntax', error.at, error.message, error.fix);
   }
 }
@@ -73,7 +73,7 @@ const OTHER_NAMES = new Map(
 const MAX_DIAGNOSTICS = 1000;
 
 /** Builds typed config messages from the syntax tree, following the schema. */
-class MessageBuilder {
+class ConfigMessageBuilder {
   isWhole = true;
   readonly #report: DiagnosticCollector;
 
@@ -109,7 +109,7 @@ class MessageBuilder {
 
   #checkDiagnosticLimit(location: Location): void {
     if (this.#report.diagnostics.length >= MAX_DIAGNOSTICS)
-      throw new SyntaxProblem(location, `the config was not read past its first ${MAX_DIAGNOSTICS} mistakes`);
+      throw new ConfigSyntaxError(location, `the config was not read past its first ${MAX_DIAGNOSTICS} mistakes`);
   }
 
   #guessField({ name }: FieldNode, schema: FieldSchema[], label: string): FieldSchema | undefined {

@@ -3,7 +3,7 @@
 import { extname } from 'node:path';
 import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { nearest, suggest } from '../base/suggest.js';
-import { BACKEND_TABLE, type StepWithFile } from '../options/backend-table.js';
+import { BACKEND_TABLE, type NameOfStepWithFile } from '../options/backend-table.js';
 import { at, type ModelConfig } from './schema.js';
 
 /** The order in which Triton tries these backends' files. Those of the other backends come afterwards. */
@@ -31,7 +31,7 @@ export const DEFAULT_FILES = FORMATS.map(({ file }) => file);
 /** The built-in steps that a file of their own is enough for. */
 export const STEP_FILES = Object.fromEntries(
   BACKEND_TABLE.flatMap(({ name, stepFile }) => (stepFile ? [[name, stepFile]] : [])),
-) as Record<StepWithFile, string>;
+) as Record<NameOfStepWithFile, string>;
 
 /** The standard name in a repository for a model file with this extension, such as `model.plan` for `a.engine`. */
 export function usualName(file: string): string | undefined {

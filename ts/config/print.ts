@@ -2,7 +2,7 @@
 
 import { ODD_SPACE } from './pasted.js';
 import { MESSAGES } from './schema.generated.js';
-import { type ConfigMessage, defaultValue, type ModelTensor } from './schema.js';
+import { type ConfigMessage, defaultValue, type TensorConfig } from './schema.js';
 
 /** The characters that are escaped in a string, because reading the file back would change or refuse them. */
 const NEEDS_ESCAPE = new RegExp(String.raw`[\0\r]|${ODD_SPACE.source}`, 'g');
@@ -16,7 +16,7 @@ export function octal(byte: number): string {
   return `\\${byte.toString(8).padStart(3, '0')}`;
 }
 
-export function printTensor(side: 'input' | 'output', tensor: ModelTensor): string {
+export function printTensor(side: 'input' | 'output', tensor: TensorConfig): string {
   return `${side} ${print(side === 'input' ? 'ModelInput' : 'ModelOutput', tensor)}`;
 }
 

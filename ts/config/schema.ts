@@ -9,7 +9,8 @@ export type * from './schema.generated.js';
 /** A protobuf message of the config, with its fields by name. */
 export type ConfigMessage = Record<string, unknown>;
 
-export type ModelTensor = Generated.ModelInput | Generated.ModelOutput;
+/** An `input` or `output` entry of a model's config. */
+export type TensorConfig = Generated.ModelInput | Generated.ModelOutput;
 
 /** The message types that `create` can make, by name. */
 interface MessageTypesByName {

@@ -2,7 +2,7 @@
 
 import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { configType } from './datatypes.js';
-import { at, create, isWritten, type ModelConfig, type ModelTensor } from './schema.js';
+import { at, create, isWritten, type ModelConfig, type TensorConfig } from './schema.js';
 
 /** An input or output as the model file declares it. */
 export interface DeclaredTensor {
@@ -72,7 +72,7 @@ export function looksBatchable({ inputs, outputs }: Signature): boolean {
  * A tensor with these dims. A config's dims cannot be empty, so a scalar is `[1]`, plus an empty reshape if it is
  * batched.
  */
-export function withDims<T extends ModelTensor>(tensor: T, dims: bigint[], hasRows: boolean): T {
+export function withDims<T extends TensorConfig>(tensor: T, dims: bigint[], hasRows: boolean): T {
   return {
     ...tensor,
     dims: dims.length > 0 ? dims : [1n],
@@ -125,7 +125,7 @@ export function completeFromSignature(
     }
   }
 
-  const fill = <T extends ModelTensor>(side: TensorDirection, tensor: T): T => {
+  const fill = <T extends TensorConfig>(side: TensorDirection, tensor: T): T => {
     const model = signature[`${side}s`].find(({ name }) => name === tensor.name);
     if (!model) return tensor;
     const filled = { ...tensor, is_shape_tensor: tensor.is_shape_tensor || Boolean(model.isShape) };

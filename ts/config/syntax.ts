@@ -2,7 +2,7 @@
 
 import type { Location } from '../base/diagnostic.js';
 import { LIMIT_DEFAULTS } from '../options/limits.js';
-import { SyntaxProblem, type Token } from './lexer.js';
+import { ConfigSyntaxError, type Token } from './lexer.js';
 
 export type ValueNode = Token | { kind: 'block'; fields: FieldNode[]; at: Location };
 
@@ -13,10 +13,10 @@ export interface FieldNode {
 }
 
 export function parseFields(tokens: readonly Token[], maxDepth = LIMIT_DEFAULTS.maxNestingDepth): FieldNode[] {
-  return new Parser(tokens, maxDepth).fields();
+  return new TextProtoParser(tokens, maxDepth).fields();
 }
 
-class Parser {
+class TextProtoParser {
   readonly #tokens: readonly Token[];
   readonly #maxDepth: number;
   #next = 0;
@@ -76,7 +76,7 @@ class Parser {
     const bracket = this.#peek();
     if (this.#open.push(bracket) > this.#maxDepth) {
       const fix = 'close those before it, or raise --max-nesting-depth';
-      throw new SyntaxProblem(bracket.at, `more than ${this.#maxDepth} brackets are open`, fix);
+      throw new ConfigSyntaxError(bracket.at, `more than ${this.#maxDepth} brackets are open`, fix);
     }
     this.#next++;
     const result = parse();
@@ -99,16 +99,16 @@ class Parser {
     return found;
   }
 
-  #expected(what: string, knownFix?: string): SyntaxProblem {
+  #expected(what: string, knownFix?: string): ConfigSyntaxError {
     const { kind, text, at } = this.#peek();
     const bracket = this.#open.at(-1);
-    if (kind === 'end' && bracket) return new SyntaxProblem(bracket.at, `this \`${bracket.text}\` is never closed`);
+    if (kind === 'end' && bracket) return new ConfigSyntaxError(bracket.at, `this \`${bracket.text}\` is never closed`);
     const found = { end: 'the end of the file', string: `the string "${text}"` }[kind as string] ?? `\`${text}\``;
     const looksLikeJson = this.#next === 0 && text === '{';
     const unclosed = bracket && `the \`${bracket.text}\` at line ${bracket.at.line} is still open here`;
     const fix = looksLikeJson
       ? 'a config is protobuf text, not JSON: write `field: value` with no outer braces'
       : (knownFix ?? unclosed);
-    return new SyntaxProblem(at, `expected ${what}, got ${found}`, fix);
+    return new ConfigSyntaxError(at, `expected ${what}, got ${found}`, fix);
   }
 }

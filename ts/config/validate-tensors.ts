@@ -1,7 +1,7 @@
 /** The rules for `input` and `output` that need no model file. Messages keep Triton's wording, which tools match on. */
 
 import type { DiagnosticCollector } from '../base/diagnostic.js';
-import { at, type ModelConfig, type ModelTensor } from './schema.js';
+import { at, type ModelConfig, type TensorConfig } from './schema.js';
 
 const DIMENSION_RULE = 'must be integer >= 1, or -1 to indicate a variable-size dimension';
 
@@ -25,9 +25,9 @@ export function validateTensors(config: ModelConfig, report: DiagnosticCollector
   validateBatchTensors(config, report);
 }
 
-type TensorErrorReporter = (field: keyof ModelTensor, problem: string, fix?: string, item?: number) => void;
+type TensorErrorReporter = (field: keyof TensorConfig, problem: string, fix?: string, item?: number) => void;
 
-function validateShape(config: ModelConfig, { dims, reshape }: ModelTensor, fail: TensorErrorReporter): void {
+function validateShape(config: ModelConfig, { dims, reshape }: TensorConfig, fail: TensorErrorReporter): void {
   const isInvalid = (size: bigint) => size !== -1n && (size < 1n || size > Number.MAX_SAFE_INTEGER);
   const batches = config.max_batch_size > 0;
   if (dims.length === 0) {
@@ -65,7 +65,7 @@ function segmentSizes(dims: readonly bigint[]): bigint[] {
   return products;
 }
 
-function validateLayout({ backend }: ModelConfig, tensor: ModelTensor, fail: TensorErrorReporter): void {
+function validateLayout({ backend }: ModelConfig, tensor: TensorConfig, fail: TensorErrorReporter): void {
   if ('format' in tensor && tensor.format !== 'FORMAT_NONE' && tensor.dims.length !== 3) {
     fail('dims', `has ${tensor.dims.length} dims, but model input NHWC/NCHW require 3 dims`, 'remove `format`');
   }

@@ -1,13 +1,13 @@
 import { type Logger, SILENT } from '../base/logger.js';
 import type { EngineHandle, EngineOptions } from './addon.js';
 import { Dispatcher, type OwnerThreadHooks } from './dispatcher.js';
-import { type InspectionCalls, inspectionCalls } from './inspection.js';
-import { type LifecycleCalls, lifecycleCalls } from './lifecycle.js';
+import { inspectionCalls, type ModelFileInspectionCalls } from './inspection.js';
+import { type EngineLifecycleCalls, lifecycleCalls } from './lifecycle.js';
 import { addon } from './loader.js';
 import { type ModelCalls, modelCalls } from './models.js';
 import { type MonitoringCalls, monitoringCalls } from './monitoring.js';
 import { type RequestCalls, requestCalls } from './requests.js';
-import { type RuntimeCalls, runtimeCalls } from './runtimes.js';
+import { type BackendRuntimeCalls, runtimeCalls } from './runtimes.js';
 import { type SharedMemoryCalls, sharedMemoryCalls } from './shared-memory.js';
 import { type TransportCalls, transportCalls } from './transport.js';
 
@@ -15,12 +15,12 @@ import { type TransportCalls, transportCalls } from './transport.js';
 export class Engine {
   readonly requests: RequestCalls;
   readonly models: ModelCalls;
-  readonly runtimes: RuntimeCalls;
-  readonly inspection: InspectionCalls;
+  readonly runtimes: BackendRuntimeCalls;
+  readonly inspection: ModelFileInspectionCalls;
   readonly monitoring: MonitoringCalls;
   readonly sharedMemory: SharedMemoryCalls;
   readonly transport: TransportCalls;
-  readonly lifecycle: LifecycleCalls;
+  readonly lifecycle: EngineLifecycleCalls;
   readonly #dispatcher: Dispatcher;
 
   private constructor(connect: (wake: () => void) => EngineHandle, logger: Logger, holdsProcess: boolean) {

@@ -2,7 +2,7 @@
 
 import type { Dispatcher } from './dispatcher.js';
 
-export type InspectionCalls = ReturnType<typeof inspectionCalls>;
+export type ModelFileInspectionCalls = ReturnType<typeof inspectionCalls>;
 
 export function inspectionCalls(dispatcher: Dispatcher) {
   return {

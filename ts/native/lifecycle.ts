@@ -2,7 +2,7 @@
 
 import type { Dispatcher } from './dispatcher.js';
 
-export type LifecycleCalls = ReturnType<typeof lifecycleCalls>;
+export type EngineLifecycleCalls = ReturnType<typeof lifecycleCalls>;
 
 export function lifecycleCalls(dispatcher: Dispatcher) {
   return {

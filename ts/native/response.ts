@@ -1,4 +1,4 @@
-import { ARRAYS, type NumericType } from '../protocol/arrays.js';
+import { ARRAYS, type NonBytesDataType } from '../protocol/arrays.js';
 import type { InferResponse, Tensor } from '../protocol/types.js';
 import type { OutputTensor, TensorResponse } from './addon.js';
 
@@ -13,7 +13,7 @@ export function toTensors(tensors: OutputTensor[]): Record<string, Tensor> {
 }
 
 function toTensor({ datatype, shape, data }: OutputTensor): Tensor {
-  if (!Array.isArray(data)) return { datatype, shape, data: new ARRAYS[datatype as NumericType](data) } as Tensor;
+  if (!Array.isArray(data)) return { datatype, shape, data: new ARRAYS[datatype as NonBytesDataType](data) } as Tensor;
   const elements =
     typeof data[0] === 'object' ? (data as ArrayBuffer[]).map((bytes) => new Uint8Array(bytes)) : (data as string[]);
   return { datatype: 'BYTES', shape, data: elements };

@@ -15,7 +15,7 @@ import type {
 import type { Dispatcher } from './dispatcher.js';
 import { addon } from './loader.js';
 
-export type RuntimeCalls = ReturnType<typeof runtimeCalls>;
+export type BackendRuntimeCalls = ReturnType<typeof runtimeCalls>;
 
 /** Writes fractions as text, which `crates/node/src/backends/options.rs` parses exactly. */
 function optionsJson(options: unknown): string {

@@ -3,7 +3,7 @@
  * where the rest of each backend is described.
  */
 
-export interface BackendEntry {
+export interface BackendNamesAndFiles {
   /** What a config's `backend` calls it. */
   name: string;
   /** The title of its runtime library, if it has one. */
@@ -11,12 +11,12 @@ export interface BackendEntry {
   /** Names that users mistake for `name`, which get a suggestion. */
   aliases?: readonly string[];
   /** The model files that it serves. The first is the default. */
-  files?: readonly ModelFileEntry[];
+  files?: readonly ModelFileConvention[];
   /** For a built-in step, the file that is enough to make a model of it. */
   stepFile?: string;
 }
 
-export interface ModelFileEntry {
+export interface ModelFileConvention {
   /** The file's name in a version folder. */
   name: string;
   /** The config's `platform` for this file, if Triton has one. */
@@ -131,7 +131,7 @@ const ENTRIES = [
   { name: 'pooling' },
   { name: 'classifier' },
   { name: 'entities' },
-] as const satisfies readonly BackendEntry[];
+] as const satisfies readonly BackendNamesAndFiles[];
 
 export type BackendName = (typeof ENTRIES)[number]['name'];
 
@@ -139,19 +139,19 @@ export type BackendName = (typeof ENTRIES)[number]['name'];
 export type RuntimeName = Extract<(typeof ENTRIES)[number], { runtime: string }>['name'];
 
 /** Every backend, in the order in which messages and help texts list them. */
-export const BACKEND_TABLE: readonly (BackendEntry & { name: BackendName })[] = ENTRIES;
+export const BACKEND_TABLE: readonly (BackendNamesAndFiles & { name: BackendName })[] = ENTRIES;
 
 /** Every backend's model files. */
-export const MODEL_FILES: readonly ModelFileEntry[] = BACKEND_TABLE.flatMap(({ files = [] }) => files);
+export const MODEL_FILES: readonly ModelFileConvention[] = BACKEND_TABLE.flatMap(({ files = [] }) => files);
 
 /** The formats that some backend serves, as file inspection calls them. */
-export type ServedFormat = Extract<
+export type SupportedModelFormat = Extract<
   Extract<(typeof ENTRIES)[number], { files: unknown }>['files'][number],
   { description: string }
 >['kind'];
 
 /** The name of a built-in step that has a file of its own. */
-export type StepWithFile = Extract<(typeof ENTRIES)[number], { stepFile: string }>['name'];
+export type NameOfStepWithFile = Extract<(typeof ENTRIES)[number], { stepFile: string }>['name'];
 
 /** What messages call a runtime, such as `ONNX Runtime`. */
 export function runtimeTitle(name: RuntimeName): string {

@@ -53,7 +53,7 @@ export function digestKeys({ inference, control }: ApiKeys): ApiKeys {
 }
 
 /** The keys that grant one permission, and the error messages for callers without one. */
-export interface PermissionKeys {
+export interface KeyDigestsAndErrors {
   digests: Buffer[];
   /** The message for a caller that sent no key, or an unknown one. */
   unknown: string;
@@ -64,7 +64,7 @@ export interface PermissionKeys {
 /** Checks the API key that a request carries. */
 export class ApiKeyChecker {
   /** The rule for each permission. A permission that is not here needs no key. */
-  readonly rules = new Map<Permission, PermissionKeys>();
+  readonly rules = new Map<Permission, KeyDigestsAndErrors>();
 
   /** Takes the keys' digests, as `digestKeys` returns them. */
   constructor({ inference, control }: ApiKeys) {
@@ -89,7 +89,7 @@ export class ApiKeyChecker {
     const rule = permission && this.rules.get(permission);
     if (!rule) return undefined;
     const sent = digest(sentKey(headers) ?? '');
-    const hasIt = ({ digests }: PermissionKeys) => digests.some((known) => timingSafeEqual(known, sent));
+    const hasIt = ({ digests }: KeyDigestsAndErrors) => digests.some((known) => timingSafeEqual(known, sent));
     if (hasIt(rule)) return undefined;
     return [...this.rules.values()].some(hasIt)
       ? { status: 403, problem: rule.unentitled }

@@ -2,7 +2,7 @@
 
 import { fileURLToPath } from 'node:url';
 import { invalid } from '../base/errors.js';
-import { LOG_DEFAULTS, type Logger, SILENT, SwitchableLogger } from '../base/logger.js';
+import { LevelFilteredLogger, LOG_DEFAULTS, type Logger, SILENT } from '../base/logger.js';
 import {
   BOOLEAN,
   checkOptions,
@@ -396,11 +396,11 @@ const DEFAULTS = defaultsOf<DefaultedServerOptions>(SERVER_OPTIONS);
 const RULES = rulesOf(SERVER_OPTIONS);
 
 /** The options of `createServer` once they are validated and have their defaults. */
-export type Settings = DefaultedServerOptions &
+export type ResolvedServerOptions = DefaultedServerOptions &
   Omit<ServerOptions, keyof DefaultedServerOptions | 'modelRepository' | 'metrics' | 'logger'> & {
     modelRepository: string[];
     metrics: Required<MetricsOptions>;
-    logger: SwitchableLogger;
+    logger: LevelFilteredLogger;
   };
 
 function fromUrl(url: URL): string {
@@ -408,7 +408,7 @@ function fromUrl(url: URL): string {
 }
 
 /** Validates the options and fills in their defaults. */
-export function resolveOptions(options: ServerOptions): Settings {
+export function resolveOptions(options: ServerOptions): ResolvedServerOptions {
   checkOptions(options, RULES, 'the options of createServer');
   const { modelRepository = [], modelControlMode: mode, logger = SILENT } = options;
   const { models = mode === 'explicit' || mode === 'lazy' ? [] : ['*'] } = options;
@@ -421,6 +421,7 @@ export function resolveOptions(options: ServerOptions): Settings {
     models: models.includes('*') ? undefined : models,
     metrics: { ...METRICS_DEFAULTS, ...given(options.metrics) },
     // The host program's logger has levels of its own, so it gets every message.
-    logger: logger instanceof SwitchableLogger ? logger : new SwitchableLogger(logger, { ...LOG_DEFAULTS, verbose: 1 }),
+    logger:
+      logger instanceof LevelFilteredLogger ? logger : new LevelFilteredLogger(logger, { ...LOG_DEFAULTS, verbose: 1 }),
   };
 }

@@ -3,7 +3,7 @@
 import { invalid } from '../base/errors.js';
 import { BOOLEAN, integer, oneOf, STRING, type ValidationRule } from '../base/rules.js';
 import { BOOL, choice, count, type FlagValueType, form, text } from './arguments.js';
-import type { AnyOptionTable, FlagContext, FlagSyntax } from './table.js';
+import type { AnyOptionTable, FlagNameAndIgnoredSet, FlagSyntax } from './table.js';
 
 /** A validation rule with the flag syntax that accepts the same values. Spread it into a table entry. */
 export interface RuleAndFlagSyntax<T> {
@@ -14,7 +14,7 @@ export interface RuleAndFlagSyntax<T> {
 /** A flag whose value `update` combines with what earlier flags set. */
 export function merging<T, Value>(
   type: FlagValueType<Value>,
-  update: (previous: T | undefined, value: Value, context: FlagContext) => T | undefined,
+  update: (previous: T | undefined, value: Value, context: FlagNameAndIgnoredSet) => T | undefined,
 ): FlagSyntax<T> {
   return { type, update: (previous, value, context) => update(previous, value as Value, context) };
 }
@@ -67,7 +67,7 @@ export function applyConfigKey<T>(
   keys: FlagSyntaxByKey<T>,
   previous: T | undefined,
   [key = '', written = '']: string[],
-  context: FlagContext,
+  context: FlagNameAndIgnoredSet,
 ): T | undefined {
   const syntax = Object.hasOwn(keys, key) ? keys[key] : undefined;
   if (!syntax) throw invalid(`--${context.name} has no setting '${key}'; it has ${Object.keys(keys).join(' ')}`);

@@ -5,7 +5,7 @@ import { forMember } from './syntax.js';
 import type { AnyOptionTable, FlagSyntax, HelpSection } from './table.js';
 
 /** A flag that changes an object of `Options`. */
-export interface TableFlag<Options> {
+export interface FlagFromOptionTable<Options> {
   name: string;
   /** The path of the option that it sets, such as `grpc.maxInputSize`. */
   option: string;
@@ -18,7 +18,9 @@ export interface TableFlag<Options> {
 }
 
 /** The flags of `table` and of the tables nested in it, in the order of their entries. */
-export function flagsOf<Options>(table: Record<keyof Options, unknown> & AnyOptionTable): TableFlag<Options>[] {
+export function flagsOf<Options>(
+  table: Record<keyof Options, unknown> & AnyOptionTable,
+): FlagFromOptionTable<Options>[] {
   return Object.entries(table as AnyOptionTable).flatMap(([member, option]) => {
     const flags = flagsOf<unknown>(option.table ?? {}).map((flag) => ({ ...flag, option: `${member}.${flag.option}` }));
     if (option.section) {
@@ -41,7 +43,7 @@ export function optionsByFlag(...tables: AnyOptionTable[]): Record<string, strin
 
 /** The options that the flags' environment variables set. An empty variable counts as unset. */
 export function readVariables<Options>(
-  flags: readonly TableFlag<Options>[],
+  flags: readonly FlagFromOptionTable<Options>[],
   env: NodeJS.ProcessEnv,
   ignored: Set<string>,
 ): Options | undefined {

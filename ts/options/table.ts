@@ -17,7 +17,7 @@ export type HelpSection =
   | 'Logging';
 
 /** What a flag's syntax may use besides the flag's value. */
-export interface FlagContext {
+export interface FlagNameAndIgnoredSet {
   /** The flag's name, for errors. */
   name: string;
   /** Collects the settings that are accepted but have no effect, which one notice then names. */
@@ -28,11 +28,11 @@ export interface FlagContext {
 export interface FlagSyntax<T> {
   type: FlagValueType<unknown>;
   /** Returns the option's new value. `previous` is what earlier flags set, and `value` is what `type` parsed. */
-  update(previous: T | undefined, value: unknown, context: FlagContext): T | undefined;
+  update(previous: T | undefined, value: unknown, context: FlagNameAndIgnoredSet): T | undefined;
 }
 
 /** What every entry of an option table has. */
-interface OptionBase<T> {
+interface OptionEntryBase<T> {
   /** Validates the value that a library caller passes. */
   rule: ValidationRule;
   /** The value when none is given. `--help` shows it if it is a number, string or boolean. */
@@ -42,7 +42,7 @@ interface OptionBase<T> {
 }
 
 /** The entry of an option that the command sets with a flag. */
-interface OptionWithFlag<T> extends OptionBase<T> {
+interface OptionWithFlag<T> extends OptionEntryBase<T> {
   /** The heading that `--help` lists the flag under. Only options with a section have a flag. */
   section: HelpSection;
   syntax: FlagSyntax<T>;
@@ -61,7 +61,7 @@ interface OptionWithFlag<T> extends OptionBase<T> {
 }
 
 /** The entry of an option that has no flag of its own. */
-interface OptionWithoutFlag<T> extends OptionBase<T> {
+interface OptionWithoutFlag<T> extends OptionEntryBase<T> {
   section?: undefined;
   help?: undefined;
   /** For a nested option, the key that sets it in its parent's `KEY=VALUE` flag, such as `--trace-config`. */

@@ -5,13 +5,13 @@ import { invalid } from '../base/errors.js';
 import { convert, count, type FlagValueType, form } from './arguments.js';
 import { applyConfigKey, merging, single } from './syntax.js';
 
-type BackendConfig = Readonly<Record<string, Readonly<Record<string, string>>>>;
+type SettingsByBackend = Readonly<Record<string, Readonly<Record<string, string>>>>;
 
 /** Adds one setting of `--backend-config`. Without a backend, it is for all of them. */
 export function withBackendSetting(
-  config: BackendConfig | undefined,
+  config: SettingsByBackend | undefined,
   [backend = '*', key = '', value = '']: string[],
-): BackendConfig {
+): SettingsByBackend {
   return { ...config, [backend]: { ...config?.[backend], [key]: value } };
 }
 

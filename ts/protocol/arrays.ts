@@ -1,6 +1,6 @@
 import type { DataType } from './types.js';
 
-export type NumericType = Exclude<DataType, 'BYTES'>;
+export type NonBytesDataType = Exclude<DataType, 'BYTES'>;
 
 /** The typed array for each data type. Where types share an array, the first is the default for that array. */
 export const ARRAYS = {
@@ -17,7 +17,7 @@ export const ARRAYS = {
   BOOL: Uint8Array,
   FP16: Uint16Array,
   BF16: Uint16Array,
-} satisfies Record<NumericType, unknown>;
+} satisfies Record<NonBytesDataType, unknown>;
 
 /**
  * The data types that each typed array can hold.

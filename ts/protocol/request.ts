@@ -23,7 +23,7 @@ export interface CheckedRequest {
   version: string | undefined;
   traceparent: string | undefined;
   inputs: CheckedInput[];
-  outputs: CheckedOutput[];
+  outputs: ValidatedRequestedOutput[];
   priority: number;
   timeoutMicroseconds: number;
   /** The protocol's other parameters, as JSON. */
@@ -44,7 +44,7 @@ export interface CheckedInput {
   strings?: readonly (string | Uint8Array)[];
 }
 
-export type CheckedOutput = Required<OutputOptions> & { name: string };
+export type ValidatedRequestedOutput = Required<OutputOptions> & { name: string };
 
 const [, isSize] = integer(0);
 
@@ -169,7 +169,7 @@ function toLiteral(element: unknown, subject: string, index: number): string {
   throw invalid(`${subject}: element ${index} is ${show(element, 0)}, not a number${fix}`);
 }
 
-function checkOutput([name, options]: [string, OutputOptions]): CheckedOutput {
+function checkOutput([name, options]: [string, OutputOptions]): ValidatedRequestedOutput {
   checkOptions(options, OUTPUT_RULES, `output '${name}'`);
   return { name, classification: options.classification ?? 0, binary: options.binary ?? false };
 }

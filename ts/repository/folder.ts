@@ -6,13 +6,13 @@ import { kindOf, list } from '../base/files.js';
 import { shellWord } from '../base/shell.js';
 import { nearest } from '../base/suggest.js';
 import { parseJsonConfig } from '../config/from-json.js';
-import { type ParsedConfig, readConfig } from '../config/parse.js';
+import { type ConfigParseResult, readConfig } from '../config/parse.js';
 import { correctPlatform, fillPlatform, usualName } from '../config/platforms.js';
 import { quote } from '../config/print.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
 import { reportBrokenLink } from './access.js';
 import { bestMatches, findStrays, isClutter, MODEL_NAME_TESTS, moveFix } from './layout.js';
-import type { RemoteFolder } from './storage/folder.js';
+import type { RemoteModelFolder } from './storage/folder.js';
 import { readConfigText } from './text.js';
 import { findVersions } from './version-folders.js';
 import { selectVersions } from './versions.js';
@@ -26,7 +26,7 @@ export interface ReadModelOptions {
   config?: string | undefined;
 }
 
-export interface ModelOnDisk {
+export interface ModelConfigAndVersions {
   /** The model's config, with its name, backend and platform filled in. */
   config: ModelConfig;
   /** The versions that the config's `version_policy` selects, in ascending order. */
@@ -40,7 +40,7 @@ export async function readModel(
   folder: ModelFolder,
   options: ReadModelOptions,
   report: DiagnosticCollector,
-): Promise<ModelOnDisk | undefined> {
+): Promise<ModelConfigAndVersions | undefined> {
   const { name, path } = folder;
   if (folder.namesakes.length > 0) {
     const problem = `model '${name}' is not unique across all model repositories: it is also at ${folder.namesakes.join(', ')}`;
@@ -93,7 +93,7 @@ export async function readConfigFile(
   file: string,
   report: DiagnosticCollector,
   maxDepth?: number,
-): Promise<ParsedConfig | undefined> {
+): Promise<ConfigParseResult | undefined> {
   const text = await readConfigText(file, report);
   return text === undefined ? undefined : readConfig(text, file, report, maxDepth);
 }
@@ -103,7 +103,7 @@ async function findConfig(
   names: string[],
   options: ReadModelOptions,
   report: DiagnosticCollector,
-): Promise<ParsedConfig | undefined> {
+): Promise<ConfigParseResult | undefined> {
   if (options.config !== undefined) {
     const config = parseJsonConfig(options.config, report, options.maxNestingDepth);
     return config && { config, isWhole: true };
@@ -177,5 +177,5 @@ export interface ModelFolder {
   /** The paths of models with the same name in other repositories. If there are any, the model fails to load. */
   namesakes: string[];
   /** Set for a model in a bucket. `path` is then its URL, or the path of a local copy once it is downloaded. */
-  remote?: RemoteFolder;
+  remote?: RemoteModelFolder;
 }

@@ -5,22 +5,22 @@ import { shareRuns } from '../base/shared-runs.js';
 import { forEachInSlices } from '../base/time-slices.js';
 import type { ModelFolder } from './folder.js';
 import { isClutter } from './layout.js';
-import { SimilarNames } from './similar-names.js';
+import { SimilarNameIndex } from './similar-names.js';
 
 /** A lookup starts a scan in the background if the last is older than this, since a stamp may miss a change. */
 const MAX_SCAN_AGE_MS = 60_000;
 
 /** A repository on the disk or in a bucket. */
-export interface RepositorySource {
+export interface ScannableRepository {
   /** Lists every model. Failures go to `report`. */
-  scan(report: DiagnosticCollector): Promise<RepositoryContents>;
+  scan(report: DiagnosticCollector): Promise<RepositoryScanResult>;
   /** Looks for the folder called `name`, which is one segment of a path. Failures go to `report`. */
-  probe(name: string, report: DiagnosticCollector): Promise<ProbeResult>;
+  probe(name: string, report: DiagnosticCollector): Promise<ModelProbeResult>;
   /** A value that is cheap to read, and usually changes when a model is added or removed. */
   stamp(): Promise<string>;
 }
 
-export interface RepositoryContents {
+export interface RepositoryScanResult {
   folders: ModelFolder[];
   /** Whether the models are the repository's own folders. They are not if it is one model's folder, or has no model. */
   hasModelFolders: boolean;
@@ -30,10 +30,10 @@ export interface RepositoryContents {
  * The model's folder, if it is certainly the only one of its name. `present` and `absent` count only if a scan agrees,
  * and `unknown` calls for a new scan.
  */
-export type ProbeResult = ModelFolder | 'present' | 'absent' | 'unknown';
+export type ModelProbeResult = ModelFolder | 'present' | 'absent' | 'unknown';
 
 /** The folders that a scan or a lookup found, and the problems that it met. */
-export interface FoundFolders {
+export interface FoldersAndDiagnostics {
   folders: readonly ModelFolder[];
   diagnostics: readonly Diagnostic[];
 }
@@ -51,12 +51,12 @@ interface ScanIndex {
  * just added or removed, even on a file system that keeps no times for folders.
  */
 export class IndexedRepository {
-  readonly #source: RepositorySource;
+  readonly #source: ScannableRepository;
   /** Unset unless the last scan succeeded and found model folders. */
   #index: ScanIndex | undefined;
-  #similar = new SimilarNames([]);
+  #similar = new SimilarNameIndex([]);
 
-  constructor(source: RepositorySource) {
+  constructor(source: ScannableRepository) {
     this.#source = source;
   }
 
@@ -64,7 +64,7 @@ export class IndexedRepository {
   readonly scan = shareRuns(() => this.#scan());
 
   /** The folders of model `name`, as they are now. There are several if their names differ only in Unicode form. */
-  async find(name: string): Promise<FoundFolders> {
+  async find(name: string): Promise<FoldersAndDiagnostics> {
     const report = new DiagnosticCollector();
     const folders = this.#index && (await this.#findIndexed(name, this.#index, report));
     if (folders || report.failed) return { folders: folders ?? [], diagnostics: report.diagnostics };
@@ -91,7 +91,7 @@ export class IndexedRepository {
     return agrees && (await this.#source.stamp()) === index.stamp ? (known ?? []) : undefined;
   }
 
-  async #scan(): Promise<FoundFolders> {
+  async #scan(): Promise<FoldersAndDiagnostics> {
     const report = new DiagnosticCollector();
     let index: ScanIndex | undefined;
     try {
@@ -102,7 +102,7 @@ export class IndexedRepository {
       await forEachInSlices(folders, (folder) => byName.set(folder.name, [...(byName.get(folder.name) ?? []), folder]));
       if (hasModelFolders && !report.failed) index = { byName, stamp, staleAt: performance.now() + MAX_SCAN_AGE_MS };
       const names = [...byName.keys()];
-      if (!this.#similar.covers(names)) this.#similar = new SimilarNames(names);
+      if (!this.#similar.covers(names)) this.#similar = new SimilarNameIndex(names);
       return { folders, diagnostics: report.diagnostics };
     } finally {
       this.#index = index;

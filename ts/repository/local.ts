@@ -5,25 +5,25 @@ import { join } from 'node:path';
 import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { kindOf } from '../base/files.js';
 import { reportThrown } from './access.js';
-import type { ProbeResult, RepositoryContents, RepositorySource } from './indexed.js';
+import type { ModelProbeResult, RepositoryScanResult, ScannableRepository } from './indexed.js';
 import { NO_MODELS, scanRepository } from './scan.js';
 
 /** Matches the names that no other name normalises to: ASCII, without the three characters that have a second form. */
 const HAS_ONE_FORM = /^[^\P{ASCII}K;`]+$/u;
 
-export class LocalRepository implements RepositorySource {
+export class LocalRepository implements ScannableRepository {
   readonly #path: string;
 
   constructor(path: string) {
     this.#path = path;
   }
 
-  async scan(report: DiagnosticCollector): Promise<RepositoryContents> {
+  async scan(report: DiagnosticCollector): Promise<RepositoryScanResult> {
     const thrown = (error: unknown) => reportThrown(error, 'unreadable', report);
     return (await scanRepository(this.#path, report).catch(thrown)) ?? NO_MODELS;
   }
 
-  async probe(name: string): Promise<ProbeResult> {
+  async probe(name: string): Promise<ModelProbeResult> {
     if (name !== name.normalize()) return 'absent';
     try {
       if (!HAS_ONE_FORM.test(name))

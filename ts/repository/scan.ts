@@ -12,7 +12,7 @@ import { DEFAULT_REPOSITORIES } from '../options/options.js';
 import { reportBrokenLink } from './access.js';
 import type { ModelFolder } from './folder.js';
 import { readConfigFile } from './folder.js';
-import type { RepositoryContents } from './indexed.js';
+import type { RepositoryScanResult } from './indexed.js';
 import {
   findRepositoriesBelow,
   isClutter,
@@ -24,7 +24,7 @@ import {
 } from './layout.js';
 import { isVersion } from './versions.js';
 
-export const NO_MODELS: RepositoryContents = { folders: [], hasModelFolders: false };
+export const NO_MODELS: RepositoryScanResult = { folders: [], hasModelFolders: false };
 
 /** The paths of the repositories on the disk: those that are named, each once, or else the default one. */
 export async function repositoryPaths(named: readonly string[], report: DiagnosticCollector): Promise<string[]> {
@@ -40,7 +40,7 @@ async function defaultRepository(report: DiagnosticCollector): Promise<string[]>
 }
 
 /** Lists the models of the repository at `path`. It throws if that cannot be read. */
-export async function scanRepository(path: string, report: DiagnosticCollector): Promise<RepositoryContents> {
+export async function scanRepository(path: string, report: DiagnosticCollector): Promise<RepositoryScanResult> {
   const location = { file: path };
   if (!(await checkLevel(path, report))) return NO_MODELS;
   if (await isModelFolder(path)) {

@@ -9,7 +9,7 @@ import { lstat, mkdir, mkdtemp, rm, stat } from 'node:fs/promises';
 import { hostname, tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { messageOf, NereidError } from '../base/errors.js';
-import type { ScratchLocation } from '../base/files.js';
+import type { ScratchParentFolder } from '../base/files.js';
 import { list } from '../base/files.js';
 import { explainFullDisk, lackOfRoom } from '../base/full-disk.js';
 import type { FileLock } from '../native/addon.js';
@@ -28,7 +28,7 @@ const STICKY = 0o1000;
 const ABANDONED_AFTER_MS = 24 * 60 * 60 * 1000;
 
 /** The system's temporary folder, as the parent for scratch folders. */
-export function temporaryPlace(): ScratchLocation {
+export function temporaryPlace(): ScratchParentFolder {
   return { parent: tmpdir(), elsewhere: 'set TMPDIR to another folder' };
 }
 
@@ -38,15 +38,15 @@ const inUse = new Map<string, FileLock | undefined>();
 /** A temporary folder, which is locked while it is in use. */
 export class ScratchFolder {
   readonly path: string;
-  readonly #place: ScratchLocation;
+  readonly #place: ScratchParentFolder;
 
-  private constructor(path: string, place: ScratchLocation) {
+  private constructor(path: string, place: ScratchParentFolder) {
     this.path = path;
     this.#place = place;
   }
 
   /** Makes a scratch folder, which lasts until `remove` is called or the process ends. */
-  static async create(place: ScratchLocation): Promise<ScratchFolder> {
+  static async create(place: ScratchParentFolder): Promise<ScratchFolder> {
     const path = await makeFolder(resolve(place.parent)).catch((error) => {
       if (lackOfRoom(error)) throw explainFullDisk(error, place.parent, place.elsewhere);
       const problem = `cannot write to ${place.parent}: ${messageOf(error)}`;
@@ -85,7 +85,10 @@ export class ScratchFolder {
   }
 }
 
-export async function withScratch<T>(place: ScratchLocation, use: (scratch: ScratchFolder) => Promise<T>): Promise<T> {
+export async function withScratch<T>(
+  place: ScratchParentFolder,
+  use: (scratch: ScratchFolder) => Promise<T>,
+): Promise<T> {
   const scratch = await ScratchFolder.create(place);
   try {
     return await use(scratch);

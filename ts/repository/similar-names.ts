@@ -16,7 +16,8 @@ interface SortEntry {
 /** A typo leaves the start of a name intact, or its end, so the name is close by in one of these two sort orders. */
 const SORT_KEYS = [plainSpelling, (name: string) => [...plainSpelling(name)].reverse().join('')];
 
-export class SimilarNames {
+/** Finds the few names that a misspelt one may stand for. */
+export class SimilarNameIndex {
   readonly #names: readonly string[];
   #orders: Promise<SortEntry[]>[] | undefined;
 

@@ -1,5 +1,5 @@
 import type { EventEmitter } from 'node:events';
-import { createContext, logPools, type SharedLoadContext } from '../backends/context.js';
+import { createContext, logPools, type ServerContext } from '../backends/context.js';
 import { describe } from '../backends/javascript/describe.js';
 import { NereidError } from '../base/errors.js';
 import type { Logger } from '../base/logger.js';
@@ -11,20 +11,20 @@ import { reportCrashes } from '../native/process.js';
 import { LISTEN_OPTIONS } from '../options/listen.js';
 import {
   DEFAULT_DEVICE_POOL_BYTES,
+  type ResolvedServerOptions,
   resolveOptions,
   SERVER_OPTIONS,
   type ServerOptions,
-  type Settings,
 } from '../options/options.js';
 import { optionsByFlag } from '../options/table-flags.js';
 import type { ModelDefinition } from '../protocol/model-definition.js';
 import type { ModelStatus } from '../protocol/model-status.js';
 import { checkLoad } from '../protocol/request.js';
 import type { AnyModels, IndexEntry, LoadOptions, ModelsTypes, UnloadOptions } from '../protocol/types.js';
-import { Repositories } from '../repository/storage/repositories.js';
+import { RepositorySet } from '../repository/storage/repositories.js';
 import { packSettings } from '../service/shared-settings.js';
 import { FrontEndServer } from './frontend.js';
-import { EngineOwner } from './owner.js';
+import { OwnerThreadServices } from './owner.js';
 import type { AttachedServer, Server } from './types.js';
 
 /**
@@ -42,7 +42,7 @@ export interface StartHooks {
   /** Called before any model loads, while the server is live but not yet ready. */
   beforeLoading?: ((server: Server) => Promise<unknown>) | undefined;
   /** Called with the model manager before the first load. */
-  onManager?: (manager: ModelManager, context: SharedLoadContext) => void;
+  onManager?: (manager: ModelManager, context: ServerContext) => void;
 }
 
 export async function startServer(
@@ -56,7 +56,7 @@ export async function startServer(
   try {
     const [folders, context] = await Promise.all([listModels(settings), createContext(engine, settings)]);
     logPools(context);
-    const owner = new EngineOwner(context);
+    const owner = new OwnerThreadServices(context);
     server = new ModelOwningServer(engine, owner, settings.logger);
     onManager?.(owner.manager, context);
     await beforeLoading?.(server as unknown as Server);
@@ -64,7 +64,7 @@ export async function startServer(
     owner.watch();
     return server as unknown as Server;
   } catch (error) {
-    Repositories.of(settings).interrupt();
+    RepositorySet.of(settings).interrupt();
     await (server ? server.close() : engine.detach());
     throw error;
   }
@@ -83,12 +83,12 @@ export function attachServer<Models extends ModelsTypes = AnyModels>(engineId: n
 }
 
 /** Runs `use` with a temporary engine, for commands that serve nothing. */
-export async function withEngine<T>(settings: Settings, use: (engine: Engine) => Promise<T>): Promise<T> {
+export async function withEngine<T>(settings: ResolvedServerOptions, use: (engine: Engine) => Promise<T>): Promise<T> {
   const engine = createEngine(settings);
   return use(engine).finally(() => engine.detach());
 }
 
-function createEngine(settings: Settings): Engine {
+function createEngine(settings: ResolvedServerOptions): Engine {
   const options = {
     description: packSettings(settings),
     limits: settings,
@@ -111,7 +111,7 @@ class ModelOwningServer extends FrontEndServer implements Omit<Server, 'register
   readonly off = this.#subscriber('off');
   readonly #manager: ModelManager;
 
-  constructor(engine: Engine, owner: EngineOwner, logger: Logger) {
+  constructor(engine: Engine, owner: OwnerThreadServices, logger: Logger) {
     super(engine, owner, logger);
     this.engineId = engine.lifecycle.engineInfo().id;
     this.#manager = owner.manager;

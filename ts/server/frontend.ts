@@ -12,8 +12,8 @@ import type { ListenOptions } from '../options/listen.js';
 import type { ModelMetadata, Version } from '../protocol/types.js';
 import { AccessPolicy } from '../service/policy.js';
 import { ProtocolService } from '../service/service.js';
-import { type Drainable, type Listening, openPorts, resolvePorts } from './listen.js';
-import type { EngineOwner } from './owner.js';
+import { type DrainableEndpoint, type Listening, openPorts, resolvePorts } from './listen.js';
+import type { OwnerThreadServices } from './owner.js';
 import type { AttachedServer, CloseOptions } from './types.js';
 
 export const DEFAULT_CLOSE_TIMEOUT_MS = 30_000;
@@ -32,14 +32,14 @@ export class FrontEndServer extends InProcessInference implements AttachedServer
   readonly upgrade: AttachedServer['upgrade'];
   readonly #engine: Engine;
   readonly #service: ProtocolService;
-  readonly #owner: EngineOwner | undefined;
+  readonly #owner: OwnerThreadServices | undefined;
   readonly #logger: Logger;
   readonly #sockets: WebSocketApi;
-  readonly #endpoints = new Set<Drainable>();
+  readonly #endpoints = new Set<DrainableEndpoint>();
   #closed: Promise<void> | undefined;
 
   /** `owner` is given on the thread that created the engine, where closing this front end closes the engine. */
-  constructor(engine: Engine, owner?: EngineOwner, logger: Logger = SILENT) {
+  constructor(engine: Engine, owner?: OwnerThreadServices, logger: Logger = SILENT) {
     super(engine);
     this.#engine = engine;
     this.#service = new ProtocolService(engine);

@@ -3,7 +3,7 @@
 import { join } from 'node:path';
 import type { OpenedModel } from '../backends/backend.js';
 import { backendContext } from '../backends/configure.js';
-import type { SharedLoadContext } from '../backends/context.js';
+import type { ServerContext } from '../backends/context.js';
 import { RuntimeLoader } from '../backends/discovery/loader.js';
 import { pack, unpack, type WorkerOpenFailure, type WorkerOpenRequest } from '../backends/isolation/messages.js';
 import { openOrReport } from '../backends/open.js';
@@ -71,7 +71,7 @@ async function serve(engine: Engine): Promise<void> {
   await engine.runtimes.serveServer(link, model, description);
 }
 
-async function open(context: SharedLoadContext, report: DiagnosticCollector): Promise<OpenedModel | undefined> {
+async function open(context: ServerContext, report: DiagnosticCollector): Promise<OpenedModel | undefined> {
   const backend = order.isAccelerated ? accelerated : findBackend(order.written, report);
   if (!backend) return undefined;
   const loaded = backend.runtime && (await context.runtimes.load(backend.runtime));

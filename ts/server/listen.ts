@@ -4,10 +4,10 @@ import { GrpcListener } from '../api/grpc/listener.js';
 import { forbidden, isHealthCheck } from '../api/http/api.js';
 import type { RequestHandler } from '../api/http/messages.js';
 import { HttpError, sendError } from '../api/http/reply.js';
-import { Connections } from '../api/http/transport/connections.js';
-import { type ApiContext, apiHandlers } from '../api/http/transport/handlers.js';
+import { ThreadConnectionPool } from '../api/http/transport/connections.js';
+import { type ApiHandlerDependencies, apiHandlers } from '../api/http/transport/handlers.js';
 import { Listener } from '../api/http/transport/listener.js';
-import { ThreadedConnections } from '../api/http/transport/threads.js';
+import { MultiThreadConnectionPool } from '../api/http/transport/threads.js';
 import { checkTls } from '../api/http/transport/tls.js';
 import { checkOptions } from '../base/rules.js';
 import { releaseBuffer } from '../native/reply-reader.js';
@@ -16,13 +16,13 @@ import type { TlsOptions } from '../options/tls.js';
 import { type BindAddress, resolveAddress } from '../service/address.js';
 import { AccessPolicy } from '../service/policy.js';
 import type { ProtocolService } from '../service/service.js';
-import { MetricsSender } from './metrics-sender.js';
+import { MetricsScrapeResponder } from './metrics-sender.js';
 
 /** The ports that were opened. */
 export type Listening = Omit<ListenOptions, 'grpc' | 'httpThreadCount' | 'httpTls'>;
 
 /** Something that holds client connections, which the server shuts down in stages when it closes. */
-export interface Drainable {
+export interface DrainableEndpoint {
   /** Ends each connection with its next answer, so that its caller comes back through the load balancer. */
   stopKeepingAlive?(): void;
   /** Stops accepting, and resolves when every connection has had its answers and closed. */
@@ -59,8 +59,8 @@ export async function resolvePorts(options: ListenOptions): Promise<PortToOpen[]
 export async function openPorts(
   ports: readonly PortToOpen[],
   options: ListenOptions,
-  context: ApiContext,
-  endpoints: Set<Drainable>,
+  context: ApiHandlerDependencies,
+  endpoints: Set<DrainableEndpoint>,
 ): Promise<Listening> {
   const { service } = context;
   const create = {
@@ -68,7 +68,7 @@ export async function openPorts(
     grpc: () => new GrpcListener(service, options.grpc),
     metrics: (address: BindAddress) => metricsListener(service, address),
   };
-  const opened: Drainable[] = [];
+  const opened: DrainableEndpoint[] = [];
   const opening = ports.map(async ({ kind, port, address }) => {
     const listener = create[kind](address);
     opened.push(listener);
@@ -84,7 +84,7 @@ export async function openPorts(
   throw failure.reason;
 }
 
-function apiListener(context: ApiContext, address: BindAddress, options: ListenOptions): Listener {
+function apiListener(context: ApiHandlerDependencies, address: BindAddress, options: ListenOptions): Listener {
   const { service, logger } = context;
   const { httpThreadCount = LISTEN_DEFAULTS.httpThreadCount, httpTls: tls } = options;
   const settings = { ...service.settings, tls };
@@ -92,20 +92,24 @@ function apiListener(context: ApiContext, address: BindAddress, options: ListenO
   const engineId = service.engine.lifecycle.engineInfo().id;
   const pool =
     httpThreadCount === 1
-      ? new Connections(handlers, settings)
-      : new ThreadedConnections({ engineId, address, settings }, httpThreadCount, logger);
+      ? new ThreadConnectionPool(handlers, settings)
+      : new MultiThreadConnectionPool({ engineId, address, settings }, httpThreadCount, logger);
   return new Listener(pool, overflowConnections(service, handlers.http, tls), settings.maxConnections);
 }
 
 function metricsListener(service: ProtocolService, address: BindAddress): Listener {
   const { settings } = service;
   const http = metricsHandler(service, new AccessPolicy(service, address));
-  return new Listener(new Connections({ http }, settings), overflowConnections(service, http), settings.maxConnections);
+  return new Listener(
+    new ThreadConnectionPool({ http }, settings),
+    overflowConnections(service, http),
+    settings.maxConnections,
+  );
 }
 
-function overflowConnections(service: ProtocolService, http: RequestHandler, tls?: TlsOptions): Connections {
+function overflowConnections(service: ProtocolService, http: RequestHandler, tls?: TlsOptions): ThreadConnectionPool {
   const shortTimeouts = { ...service.settings, tls, headerTimeoutSecs: 1, bodyTimeoutSecs: 1 };
-  return new Connections({ http: overflowHandler(service, http) }, shortTimeouts);
+  return new ThreadConnectionPool({ http: overflowHandler(service, http) }, shortTimeouts);
 }
 
 /** Answers 503 on a connection past the limit, but serves health checks, so that a busy server does not look dead. */
@@ -119,7 +123,7 @@ function overflowHandler({ engine, settings }: ProtocolService, http: RequestHan
 }
 
 function metricsHandler(service: ProtocolService, policy: AccessPolicy): RequestHandler {
-  const sender = new MetricsSender({ read: () => service.metrics(), release: releaseBuffer });
+  const sender = new MetricsScrapeResponder({ read: () => service.metrics(), release: releaseBuffer });
   return async ({ url = '', method, headers }, response) => {
     try {
       const foreign = policy.checkHost(headers);

@@ -13,18 +13,18 @@ const FRAGMENT_BYTES = 256 << 10;
 const MAX_HELD = { bytes: 64 << 20, texts: 4 };
 
 /** Where the texts come from. Each is released once, when no socket uses it any more. */
-export interface MetricsSource {
+export interface MetricsTextSource {
   read(): Promise<ArrayBuffer>;
   release(text: ArrayBuffer): void;
 }
 
-export class MetricsSender {
-  readonly #source: MetricsSource;
+export class MetricsScrapeResponder {
+  readonly #source: MetricsTextSource;
   readonly #read = shareRuns(() => this.#source.read());
   /** The responses that are reading each text, from the oldest text to the newest. */
   readonly #readers = new Map<ArrayBuffer, Set<HttpResponse>>();
 
-  constructor(source: MetricsSource) {
+  constructor(source: MetricsTextSource) {
     this.#source = source;
   }
 

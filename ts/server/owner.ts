@@ -1,12 +1,12 @@
 /** The owner is the thread that created an engine. It keeps the models, settings and metrics for every front end. */
 
 import { answerGrpc } from '../api/grpc/methods.js';
-import type { SharedLoadContext } from '../backends/context.js';
+import type { ServerContext } from '../backends/context.js';
 import { invalid, NereidError } from '../base/errors.js';
 import { isRecord, show } from '../base/rules.js';
 import { ModelManager } from '../models/control/manager.js';
 import { readOverrides } from '../models/control/overrides.js';
-import { Poller } from '../models/control/polling.js';
+import { RepositoryPoller } from '../models/control/polling.js';
 import { removeSnapshots } from '../models/load/load.js';
 import type { OwnerCall } from '../native/addon.js';
 import { toFailure } from '../native/errors.js';
@@ -14,16 +14,17 @@ import { releaseBuffer } from '../native/reply-reader.js';
 import { changeLogSettings } from '../service/log-settings.js';
 import { METRICS_CALL, type OwnerThreadCalls } from '../service/owner-calls.js';
 import { ProtocolService } from '../service/service.js';
-import { Metrics } from '../telemetry/metrics/metrics.js';
+import { ServerMetricsCollector } from '../telemetry/metrics/metrics.js';
 import { TraceManager } from '../telemetry/tracing/tracing.js';
 
-export class EngineOwner {
+/** What runs only on the thread that created the engine: model control, polling, tracing and metrics. */
+export class OwnerThreadServices {
   readonly manager: ModelManager;
-  readonly #context: SharedLoadContext;
+  readonly #context: ServerContext;
   readonly #service: ProtocolService;
   readonly #tracing: TraceManager;
-  readonly #metrics: Metrics;
-  #poller: Poller | undefined;
+  readonly #metrics: ServerMetricsCollector;
+  #poller: RepositoryPoller | undefined;
   #isInterrupted = false;
 
   readonly calls: OwnerThreadCalls = {
@@ -57,20 +58,21 @@ export class EngineOwner {
       changeLogSettings(this.#context.settings.logger.settings, changes),
   };
 
-  constructor(context: SharedLoadContext) {
+  constructor(context: ServerContext) {
     const { engine, settings } = context;
     this.#context = context;
     this.#service = new ProtocolService(engine, this.calls);
     this.manager = new ModelManager(context);
     this.#tracing = new TraceManager(engine, settings.trace, settings.logger);
-    this.#metrics = new Metrics(context, this.manager);
+    this.#metrics = new ServerMetricsCollector(context, this.manager);
     engine.setHooks({ answer: (call) => this.#answer(call), record: (trace) => this.#tracing.record(trace) });
   }
 
   /** Starts polling the repositories, in poll mode. Call it once the first load is over. */
   watch(): void {
     const { settings } = this.#context;
-    if (settings.modelControlMode === 'poll' && !this.#isInterrupted) this.#poller = new Poller(this.manager, settings);
+    if (settings.modelControlMode === 'poll' && !this.#isInterrupted)
+      this.#poller = new RepositoryPoller(this.manager, settings);
   }
 
   /** Stops polling and cancels downloads, so that a request that waits for one does not hold up the drain. */

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { advise } from '../../../ts/tools/bench/advise.js';
 import { changesFor, printChanges } from '../../../ts/tools/bench/candidates.js';
 import type { LoadLevelResult } from '../../../ts/tools/bench/results.js';
-import type { ConfigJson } from '../../../ts/tools/bench/target.js';
+import type { PartialModelConfigJson } from '../../../ts/tools/bench/target.js';
 import { scale } from '../../support/onnx.js';
 import { model, serve } from '../../support/repository.js';
 
@@ -17,7 +17,7 @@ interface Simulation {
 
 /** A model on two cores whose batch takes 10 ms, and 1 ms more for each row. */
 async function adviseOnSimulation(budgetMs: number, { luck = () => 1, largestBatch = Infinity }: Simulation = {}) {
-  let [loaded, loads]: [ConfigJson, number] = [CONFIG, 0];
+  let [loaded, loads]: [PartialModelConfigJson, number] = [CONFIG, 0];
   const measure = async (level: number) => {
     const running = Math.min(loaded.instance_group[0].count, 2, level);
     const batch = Math.min(loaded.max_batch_size, level / running);
@@ -30,7 +30,7 @@ async function adviseOnSimulation(budgetMs: number, { luck = () => 1, largestBat
       latencyMs: { p99: (1000 * level) / rowsPerSecond },
     } as LoadLevelResult;
   };
-  const reload = async (config: ConfigJson = CONFIG) => {
+  const reload = async (config: PartialModelConfigJson = CONFIG) => {
     if (config.max_batch_size > largestBatch) throw new Error('the engine takes at most 4');
     [loaded, loads] = [config, loads + 1];
   };

@@ -1,12 +1,12 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import type { ModelResult } from '../../../ts/tools/bench/results.js';
+import type { ModelBenchResult } from '../../../ts/tools/bench/results.js';
 import { bench, plainServer } from '../../support/bench.js';
 import { LOOKUP, scale } from '../../support/onnx.js';
 import { echo, ensemble, folder, model, REPEAT, serve } from '../../support/repository.js';
 
-const sum = ({ steps }: ModelResult, key: 'succeeded' | 'failed' | 'rows') =>
+const sum = ({ steps }: ModelBenchResult, key: 'succeeded' | 'failed' | 'rows') =>
   steps.reduce((total, step) => total + step[key], 0);
 
 const X = [{ name: 'x', datatype: 'FP32', shape: [-1, 2] }];

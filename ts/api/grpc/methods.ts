@@ -6,10 +6,10 @@ import { API_GROUPS, type ApiGroup } from '../../options/restrictions.js';
 import type { RemoteControlApiName } from '../../service/policy.js';
 import type { ProtocolService } from '../../service/service.js';
 import type { RegionKind } from '../../service/shared-memory.js';
-import { LEGACY_METHODS, type MergedLegacyRequestFields } from '../trtis/methods.js';
+import { type AnyLegacyGrpcRequest, LEGACY_METHODS } from '../trtis/methods.js';
 
 /** The fields of every method's request, merged. A request has only its own, with defaults for those not sent. */
-interface MergedRequestFields extends MergedLegacyRequestFields {
+interface AnyGrpcRequest extends AnyLegacyGrpcRequest {
   name: string;
   version: string;
   repository_name: string;
@@ -25,13 +25,13 @@ interface MergedRequestFields extends MergedLegacyRequestFields {
 type ProtobufOneof = Record<string, unknown>;
 
 /** Answers one method. A string result is taken to be JSON already. */
-type MethodHandler = (service: ProtocolService, request: MergedRequestFields) => unknown;
+type GrpcMethodHandler = (service: ProtocolService, request: AnyGrpcRequest) => unknown;
 
 const LOG_VALUES: Record<string, string> = { boolean: 'bool_param', number: 'uint32_param', string: 'string_param' };
 
-const health: MethodHandler = (service) => ({ status: service.health().ready ? 'SERVING' : 'NOT_SERVING' });
+const health: GrpcMethodHandler = (service) => ({ status: service.health().ready ? 'SERVING' : 'NOT_SERVING' });
 
-function sharedMemory(prefix: string, kind: RegionKind): Record<string, MethodHandler> {
+function sharedMemory(prefix: string, kind: RegionKind): Record<string, GrpcMethodHandler> {
   return {
     [`${prefix}SharedMemoryStatus`]: (service, { name }) => ({
       regions: Object.fromEntries(service.sharedMemory.status(kind, name).map((region) => [region.name, region])),
@@ -42,7 +42,7 @@ function sharedMemory(prefix: string, kind: RegionKind): Record<string, MethodHa
   };
 }
 
-const GROUPS: Record<Exclude<ApiGroup, 'inference'>, Record<string, MethodHandler>> = {
+const GROUPS: Record<Exclude<ApiGroup, 'inference'>, Record<string, GrpcMethodHandler>> = {
   health: {
     ServerLive: (service) => ({ live: service.health().live }),
     ServerReady: (service) => ({ ready: service.health().ready }),
@@ -85,7 +85,7 @@ const GROUPS: Record<Exclude<ApiGroup, 'inference'>, Record<string, MethodHandle
   },
 };
 
-const HANDLERS = new Map<string, MethodHandler>([
+const HANDLERS = new Map<string, GrpcMethodHandler>([
   ...Object.values(GROUPS).flatMap((group) => Object.entries(group)),
   ...Object.entries(LEGACY_METHODS).map(([name, { answer }]) => [name, answer] as const),
 ]);
@@ -106,18 +106,13 @@ export function methodsNeeding(permission: Permission): string[] {
 }
 
 /** The request fields that make a call count as remote control when they are set. */
-export const REMOTE_CONTROL_FIELDS: { api: RemoteControlApiName; method: string; field: keyof MergedRequestFields }[] =
-  [
-    { api: 'model-repository', method: 'RepositoryModelLoad', field: 'parameters' },
-    { api: 'trace', method: 'TraceSetting', field: 'settings' },
-    { api: 'logging', method: 'LogSettings', field: 'settings' },
-  ];
+export const REMOTE_CONTROL_FIELDS: { api: RemoteControlApiName; method: string; field: keyof AnyGrpcRequest }[] = [
+  { api: 'model-repository', method: 'RepositoryModelLoad', field: 'parameters' },
+  { api: 'trace', method: 'TraceSetting', field: 'settings' },
+  { api: 'logging', method: 'LogSettings', field: 'settings' },
+];
 
-export async function answerGrpc(
-  service: ProtocolService,
-  method: string,
-  request: MergedRequestFields,
-): Promise<string> {
+export async function answerGrpc(service: ProtocolService, method: string, request: AnyGrpcRequest): Promise<string> {
   const handler = HANDLERS.get(method);
   if (!handler) throw new Error(`the gRPC method ${method} has no handler`);
   if (request.repository_name)

@@ -6,11 +6,11 @@ import { PERMISSIONS, type Permission } from '../../options/keys.js';
 import { type ApiGroup, checkRestrictions } from '../../options/restrictions.js';
 import type { AccessPolicy, RemoteControlApiName } from '../../service/policy.js';
 import type { ProtocolService } from '../../service/service.js';
-import { LegacyFraming } from '../trtis/framing.js';
+import { TrtisHttpFraming } from '../trtis/framing.js';
 import { LEGACY_ROOT, LEGACY_ROUTES, type LegacyRoute } from '../trtis/routes.js';
 import { SOCKET_PATH } from '../ws/api.js';
 import { readBytes, readObject } from './body.js';
-import { BodyMeter } from './body-meter.js';
+import { RequestBodyLimiter } from './body-meter.js';
 import { handleInfer, V2_FRAMING } from './infer.js';
 import type { HttpRequest, HttpResponse } from './messages.js';
 import { describeApi } from './openapi.js';
@@ -129,7 +129,7 @@ export class HttpApi {
     const signal = disconnectSignal(response);
     const call = { service, model, version, signal, traceparent, requireRemoteControl: this.#requireRemoteControl };
     Promise.resolve(
-      route.method === 'POST' ? readObject(request, BodyMeter.until(response, service), service.engine) : {},
+      route.method === 'POST' ? readObject(request, RequestBodyLimiter.until(response, service), service.engine) : {},
     )
       .then((body) => route.answer({ ...call, region: decodeName(parts.region), body }))
       .then((reply) => sendJson(response, 200, reply ?? ''))
@@ -140,7 +140,7 @@ export class HttpApi {
     const service = this.#service;
     const { answer } = route;
     for (const api of route.apis) this.#authorize(request, api, route.permission);
-    const framing = new LegacyFraming(request, service.settings);
+    const framing = new TrtisHttpFraming(request, service.settings);
     const part = (name: string) => decodeName(parts[name]);
     if (!answer) {
       const traceparent = request.headers.traceparent as string | undefined;
@@ -150,7 +150,7 @@ export class HttpApi {
     }
     Promise.resolve(
       route.method === 'POST'
-        ? readBytes(request, BodyMeter.until(response, service), service.engine)
+        ? readBytes(request, RequestBodyLimiter.until(response, service), service.engine)
         : Buffer.alloc(0),
     )
       .then((body) => answer(service, part, body))
@@ -226,7 +226,7 @@ export class HttpApi {
   }
 
   #failLegacy(request: HttpRequest, response: HttpResponse, error: unknown): void {
-    new LegacyFraming(request, this.#service.settings).fail(response, error);
+    new TrtisHttpFraming(request, this.#service.settings).fail(response, error);
   }
 }
 

@@ -14,7 +14,7 @@ const SMALL_BODY_BYTES = 64 << 10;
  * Enforces a body's size limit, and reserves queue budget for its bytes as they arrive. Bytes that `Content-Length` only
  * promises reserve nothing, or a few idle connections could use up the budget. Its methods throw to refuse the body.
  */
-export class BodyMeter {
+export class RequestBodyLimiter {
   /** Called with the error if the sender has stalled and its reservation was given to other requests. */
   onRevoked: ((refusal: unknown) => void) | undefined;
   readonly #engine: Engine;
@@ -29,8 +29,8 @@ export class BodyMeter {
   #check: (() => boolean) | undefined;
 
   /** Makes a meter that keeps its reservation until the response closes, for a call that holds its body that long. */
-  static until(response: HttpResponse, service: ProtocolService): BodyMeter {
-    const meter = new BodyMeter(service);
+  static until(response: HttpResponse, service: ProtocolService): RequestBodyLimiter {
+    const meter = new RequestBodyLimiter(service);
     response.on('close', () => meter.release());
     return meter;
   }

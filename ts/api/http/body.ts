@@ -1,12 +1,12 @@
 import { invalid, messageOf } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
 import type { Engine } from '../../native/engine.js';
-import type { BodyMeter } from './body-meter.js';
+import type { RequestBodyLimiter } from './body-meter.js';
 import { decompress, requestCoding } from './compression.js';
 import type { HttpRequest } from './messages.js';
 
 /** Reads a request's whole body, and decompresses it. */
-export async function readBytes(request: HttpRequest, meter: BodyMeter, engine: Engine): Promise<Buffer> {
+export async function readBytes(request: HttpRequest, meter: RequestBodyLimiter, engine: Engine): Promise<Buffer> {
   const coding = requestCoding(request.headers['content-encoding']);
   meter.declare(Number(request.headers['content-length'] ?? 0));
   const sent = await collect(request, meter);
@@ -17,7 +17,7 @@ export async function readBytes(request: HttpRequest, meter: BodyMeter, engine: 
 /** Reads a request's body as a JSON object. An empty body is `{}`. */
 export async function readObject(
   request: HttpRequest,
-  meter: BodyMeter,
+  meter: RequestBodyLimiter,
   engine: Engine,
 ): Promise<Record<string, unknown>> {
   const bytes = await readBytes(request, meter, engine);
@@ -33,7 +33,7 @@ export async function readObject(
 }
 
 /** Collects a body's chunks. After an error it reads on and discards them, so that the error can be delivered. */
-function collect(request: HttpRequest, meter: BodyMeter): Promise<Buffer> {
+function collect(request: HttpRequest, meter: RequestBodyLimiter): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     let chunks: Buffer[] | undefined = [];
     const refuse = (error: unknown) => {

@@ -1,6 +1,6 @@
 import { createDecompression } from '../../native/codecs.js';
 import type { Engine } from '../../native/engine.js';
-import type { BodyMeter } from './body-meter.js';
+import type { RequestBodyLimiter } from './body-meter.js';
 import { HttpError } from './reply.js';
 
 export type ContentCoding = 'gzip' | 'deflate';
@@ -30,7 +30,7 @@ export function replyCoding(header: string | undefined): ContentCoding | undefin
 export async function decompress(
   body: Buffer,
   coding: ContentCoding,
-  meter: BodyMeter,
+  meter: RequestBodyLimiter,
   engine: Engine,
 ): Promise<Buffer> {
   if (body.length === 0) return body;

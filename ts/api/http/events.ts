@@ -16,7 +16,7 @@ const HEADERS = {
 };
 
 /** Writes a model's streamed responses to an HTTP response, as server-sent events. */
-export class EventStream {
+export class ServerSentEventWriter {
   readonly #response: HttpResponse;
   readonly #watch: SlowReaderGuard;
   /** The events that have not been written, which count as unread until they are released. */

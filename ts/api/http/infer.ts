@@ -7,22 +7,22 @@ import { ReplyReader } from '../../native/reply-reader.js';
 import { createBody } from '../../native/requests.js';
 import type { ProtocolService } from '../../service/service.js';
 import { readBytes } from './body.js';
-import { BodyMeter } from './body-meter.js';
+import { RequestBodyLimiter } from './body-meter.js';
 import { compress, replyCoding, requestCoding } from './compression.js';
-import { EventStream } from './events.js';
+import { ServerSentEventWriter } from './events.js';
 import { writeLarge } from './large-reply.js';
 import type { HttpRequest, HttpResponse } from './messages.js';
 import { HttpError, sendError } from './reply.js';
 
 /** How a protocol uses HTTP headers and statuses around an inference body. */
-export interface ProtocolFraming {
+export interface InferHttpFraming {
   /** Reads what the request's headers say of its body. */
   read(request: HttpRequest): { jsonLength: number | undefined; legacy?: LegacyRequestHeaders };
   headers(reply: EncodedReply): OutgoingHttpHeaders;
   fail(response: HttpResponse, error: unknown): void;
 }
 
-export const V2_FRAMING: ProtocolFraming = {
+export const V2_FRAMING: InferHttpFraming = {
   read({ headers }) {
     const length = headers['inference-header-content-length']?.toString();
     if (length !== undefined && !/^\d+$/.test(length))
@@ -37,37 +37,37 @@ export const V2_FRAMING: ProtocolFraming = {
 };
 
 /** Where an HTTP inference request goes, and how its reply is framed. */
-export interface InferContext {
+export interface InferRouteContext {
   service: ProtocolService;
   to: EncodedRequestInfo;
-  framing: ProtocolFraming;
+  framing: InferHttpFraming;
   /** Whether only Nereid's own code sees what is written, so that Rust's memory can be lent to the socket. */
   ownsSocket: boolean;
 }
 
-export function handleInfer(request: HttpRequest, response: HttpResponse, target: InferContext): void {
+export function handleInfer(request: HttpRequest, response: HttpResponse, target: InferRouteContext): void {
   try {
-    new InferExchange(request, response, target).read();
+    new HttpInferCall(request, response, target).read();
   } catch (error) {
     refuse(response, target, error);
   }
 }
 
 /** Fails and counts a request that was never submitted. The engine has already counted one that it had no budget for. */
-function refuse(response: HttpResponse, { service, framing }: InferContext, error: unknown): void {
+function refuse(response: HttpResponse, { service, framing }: InferRouteContext, error: unknown): void {
   const reason = error instanceof HttpError && error.status === 413 ? 'too_large' : 'invalid';
   if (codeOf(error) !== 'UNAVAILABLE') service.engine.monitoring.countRefusal(reason);
   framing.fail(response, error);
 }
 
 /** One HTTP inference request, from reading its body to writing its reply. */
-class InferExchange {
+class HttpInferCall {
   readonly #request: HttpRequest;
   readonly #response: HttpResponse;
-  readonly #target: InferContext;
+  readonly #target: InferRouteContext;
   readonly #declaredLength: number;
   readonly #jsonLength: number | undefined;
-  readonly #meter: BodyMeter;
+  readonly #meter: RequestBodyLimiter;
   /** The body, if it arrived in a single chunk. */
   #whole: Buffer | undefined;
   /** The body, if it arrives in several chunks. Each is copied into Rust's memory. */
@@ -75,7 +75,7 @@ class InferExchange {
   #requestId: number | undefined;
   #abandoned = false;
 
-  constructor(request: HttpRequest, response: HttpResponse, target: InferContext) {
+  constructor(request: HttpRequest, response: HttpResponse, target: InferRouteContext) {
     const { headers } = request;
     const { jsonLength, legacy } = target.framing.read(request);
     this.#request = request;
@@ -83,7 +83,7 @@ class InferExchange {
     this.#target = legacy ? { ...target, to: { ...target.to, legacy } } : target;
     this.#jsonLength = jsonLength;
     this.#declaredLength = Number(headers['content-length'] ?? 0);
-    this.#meter = new BodyMeter(target.service, target.to.model);
+    this.#meter = new RequestBodyLimiter(target.service, target.to.model);
   }
 
   read(): void {
@@ -126,7 +126,8 @@ class InferExchange {
     if (this.#abandoned) return;
     const { service, to, framing } = this.#target;
     const { engine } = service;
-    const events = to.dialect === 'generate_stream' ? new EventStream(this.#response, engine, to.model) : undefined;
+    const events =
+      to.dialect === 'generate_stream' ? new ServerSentEventWriter(this.#response, engine, to.model) : undefined;
     const requestId = engine.requests.submit(
       to,
       body,

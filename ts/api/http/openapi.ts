@@ -1,7 +1,7 @@
 import { MANIFEST } from '../../base/package.js';
 import { SOCKET_PATH } from '../ws/api.js';
 import { expandPath, type Route } from './routes.js';
-import { SCHEMAS, type SchemaName } from './schemas.js';
+import { type OpenApiSchemaName, SCHEMAS } from './schemas.js';
 
 const JSON_LENGTH = {
   description: 'With binary tensors, the length of the JSON that they follow.',
@@ -23,7 +23,7 @@ export function describeApi(routes: readonly Route[]): object {
   };
 }
 
-function json(name: SchemaName): object {
+function json(name: OpenApiSchemaName): object {
   return { 'application/json': { schema: { $ref: `#/components/schemas/${name}` } } };
 }
 

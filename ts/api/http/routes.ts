@@ -11,7 +11,7 @@ import type { RegionKind } from '../../service/shared-memory.js';
 import { createEmbeddings, describeError, describeModel, listModels } from '../openai/embeddings.js';
 import type { RouteHandlerContext } from './call.js';
 import { HttpError } from './reply.js';
-import type { SchemaName } from './schemas.js';
+import type { OpenApiSchemaName } from './schemas.js';
 
 /** One endpoint of the HTTP API. It either runs inference in a `dialect`, or has a handler. */
 export type Route = {
@@ -23,13 +23,13 @@ export type Route = {
   permission?: Permission;
   summary: string;
   /** The schema of the request's body. */
-  request?: SchemaName;
+  request?: OpenApiSchemaName;
   /** The schema of the response's body. */
-  response?: SchemaName;
+  response?: OpenApiSchemaName;
   /** Whether a mounted handler passes this path on to the app, which is likely to have its own route there. */
   passThrough?: true;
   /** The body of an error response, for a protocol that has its own format. */
-  errorFormat?: { schema: SchemaName; describe(error: unknown, status: number): object };
+  errorFormat?: { schema: OpenApiSchemaName; describe(error: unknown, status: number): object };
 } & (
   | { dialect: EncodedRequestInfo['dialect'] }
   /** Handles the call. Returns the reply: a value, its JSON, or nothing for an empty body. */
@@ -158,13 +158,19 @@ function inference(
   path: string,
   dialect: EncodedRequestInfo['dialect'],
   summary: string,
-  request: SchemaName,
-  response?: SchemaName,
+  request: OpenApiSchemaName,
+  response?: OpenApiSchemaName,
 ): Route {
   return { method: 'POST', path, api: 'inference', summary, request, response, dialect };
 }
 
-export function get(path: string, api: ApiGroup, summary: string, response: SchemaName, answer: RouteHandler): Route {
+export function get(
+  path: string,
+  api: ApiGroup,
+  summary: string,
+  response: OpenApiSchemaName,
+  answer: RouteHandler,
+): Route {
   return { method: 'GET', path, api, summary, response, answer };
 }
 
@@ -172,7 +178,7 @@ function post(
   path: string,
   api: ApiGroup,
   summary: string,
-  [request, response]: SchemaName[],
+  [request, response]: OpenApiSchemaName[],
   answer: RouteHandler,
 ): Route {
   return { method: 'POST', path, api, summary, request, response, answer };
@@ -187,7 +193,7 @@ function hasMembers(value: unknown): boolean {
   return isRecord(value) && Object.keys(value).length > 0;
 }
 
-function settings(path: string, api: RemoteControlApiName, schema: SchemaName, answer: RouteHandler): Route[] {
+function settings(path: string, api: RemoteControlApiName, schema: OpenApiSchemaName, answer: RouteHandler): Route[] {
   return [
     get(path, api, `The ${api} settings`, schema, answer),
     post(path, api, `Change some ${api} settings`, [schema, schema], (c) => {
@@ -197,7 +203,7 @@ function settings(path: string, api: RemoteControlApiName, schema: SchemaName, a
   ];
 }
 
-function sharedMemory(kind: RegionKind, schema: SchemaName): Route[] {
+function sharedMemory(kind: RegionKind, schema: OpenApiSchemaName): Route[] {
   const root = `/v2/${kind}sharedmemory`;
   const api = 'shared-memory';
   return [

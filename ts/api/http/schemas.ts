@@ -178,4 +178,4 @@ export const SCHEMAS = {
   OpenApi: object({ openapi: string }),
 };
 
-export type SchemaName = keyof typeof SCHEMAS;
+export type OpenApiSchemaName = keyof typeof SCHEMAS;

@@ -30,8 +30,8 @@ function runChecks(): void {
   timer = undefined;
 }
 
-/** A client to which responses are being written. */
-export interface WatchedClient {
+/** How a `SlowReaderGuard` asks whether its client holds up other requests, and disconnects it. */
+export interface SlowReaderHooks {
   /** Whether the client is streaming from a model for which other requests are waiting. */
   blocksOthers?(): boolean;
   /** Closes the client's connection. */
@@ -41,14 +41,14 @@ export interface WatchedClient {
 /** Disconnects a client that has stopped reading, as soon as other requests need its memory or its model. */
 export class SlowReaderGuard {
   readonly #engine: Engine;
-  readonly #client: WatchedClient;
+  readonly #client: SlowReaderHooks;
   #unsentBytes = 0;
   /** The bytes that the client has read since it was last seen to keep up. */
   #sentBytes = 0;
   #slowChecks = 0;
   #isStopped = false;
 
-  constructor(engine: Engine, client: WatchedClient) {
+  constructor(engine: Engine, client: SlowReaderHooks) {
     this.#engine = engine;
     this.#client = client;
   }

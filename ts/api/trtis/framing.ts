@@ -5,7 +5,7 @@ import { codeOf, messageOf } from '../../base/errors.js';
 import type { EncodedReply, LegacyRequestHeaders } from '../../native/addon.js';
 import { legacyStatus } from '../../native/codecs.js';
 import type { FrontEndSettings } from '../../service/shared-settings.js';
-import type { ProtocolFraming } from '../http/infer.js';
+import type { InferHttpFraming } from '../http/infer.js';
 import type { HttpRequest, HttpResponse } from '../http/messages.js';
 import { HttpError } from '../http/reply.js';
 import { readInferHeader } from './header.js';
@@ -13,7 +13,7 @@ import { readInferHeader } from './header.js';
 type ResponseHeaderFormat = LegacyRequestHeaders['format'];
 
 /** Converts a route's reply to the protobuf message called `message`. */
-export type MessageEncoder = (message: string, format: ResponseHeaderFormat) => Promise<ArrayBuffer>;
+export type ProtobufReplyEncoder = (message: string, format: ResponseHeaderFormat) => Promise<ArrayBuffer>;
 
 const CONTENT_TYPES: Record<ResponseHeaderFormat, string> = {
   binary: 'application/octet-stream',
@@ -22,7 +22,7 @@ const CONTENT_TYPES: Record<ResponseHeaderFormat, string> = {
 };
 
 /** Reads and writes the old API's headers for one request. */
-export class LegacyFraming implements ProtocolFraming {
+export class TrtisHttpFraming implements InferHttpFraming {
   readonly #request: HttpRequest;
   readonly #settings: FrontEndSettings;
   readonly #format: ResponseHeaderFormat;
@@ -38,7 +38,7 @@ export class LegacyFraming implements ProtocolFraming {
       (named as ResponseHeaderFormat | undefined) ?? (headers.accept === CONTENT_TYPES.json ? 'json' : 'text');
   }
 
-  read(): ReturnType<ProtocolFraming['read']> {
+  read(): ReturnType<InferHttpFraming['read']> {
     const text = String(this.#request.headers['nv-inferrequest'] ?? '');
     const header = readInferHeader(Buffer.from(text, 'latin1').toString(), this.#settings.maxNestingDepth);
     this.#id = header.id;
@@ -50,9 +50,11 @@ export class LegacyFraming implements ProtocolFraming {
     return { ...this.#status(), 'NV-InferResponse': legacyHeader, 'Content-Type': CONTENT_TYPES.binary };
   }
 
-  /** Sends `reply`, a `MessageEncoder`, as the protobuf message called `message`. With no name the body is empty. */
+  /** Sends `reply`, a `ProtobufReplyEncoder`, as the protobuf message called `message`. With no name the body is empty. */
   async send(response: HttpResponse, message: string | undefined, reply: unknown): Promise<void> {
-    const body = Buffer.from(message ? await (reply as MessageEncoder)(message, this.#format) : new ArrayBuffer(0));
+    const body = Buffer.from(
+      message ? await (reply as ProtobufReplyEncoder)(message, this.#format) : new ArrayBuffer(0),
+    );
     const headers = { ...this.#status(), 'Content-Type': CONTENT_TYPES[this.#format], 'Content-Length': body.length };
     response.writeHead(200, headers).end(body);
   }

@@ -3,7 +3,7 @@
 import { DiagnosticCollector } from '../../base/diagnostic.js';
 import { invalid } from '../../base/errors.js';
 import { suggest } from '../../base/suggest.js';
-import { SyntaxProblem, tokenize } from '../../config/lexer.js';
+import { ConfigSyntaxError, tokenize } from '../../config/lexer.js';
 import { readScalar } from '../../config/scalars.js';
 import { type FieldNode, parseFields, type ValueNode } from '../../config/syntax.js';
 
@@ -35,7 +35,7 @@ export function readInferHeader(text: string | undefined, maxDepth?: number): { 
     const tokens = tokenize(text, (line, column) => ({ file: '', line, column }), new DiagnosticCollector());
     return readMessage(parseFields(tokens, maxDepth), HEADER);
   } catch (error) {
-    if (!(error instanceof SyntaxProblem)) throw error;
+    if (!(error instanceof ConfigSyntaxError)) throw error;
     throw invalid(`NV-InferRequest, column ${error.at.column}: ${error.message}; ${error.fix ?? `write ${EXAMPLE}`}`);
   }
 }
@@ -45,12 +45,12 @@ function readMessage(nodes: FieldNode[], fields: MessageSchema): Record<string, 
   for (const { name: token, values, isList } of nodes) {
     const { text: name, at } = token;
     const type = Object.hasOwn(fields, name) ? fields[name] : undefined;
-    if (!type) throw new SyntaxProblem(at, `unknown field \`${name}\``, suggest(name, Object.keys(fields)));
+    if (!type) throw new ConfigSyntaxError(at, `unknown field \`${name}\``, suggest(name, Object.keys(fields)));
     if (Array.isArray(type)) {
       message[name] ??= [];
       (message[name] as unknown[]).push(...values.map((value) => readValue(value, type[0], name)));
     } else if (isList || name in message) {
-      throw new SyntaxProblem(at, `\`${name}\` takes one value`, 'give it once, with no `[ ]`');
+      throw new ConfigSyntaxError(at, `\`${name}\` takes one value`, 'give it once, with no `[ ]`');
     } else {
       message[name] = readValue(values[0] as ValueNode, type, name);
     }
@@ -61,12 +61,16 @@ function readMessage(nodes: FieldNode[], fields: MessageSchema): Record<string, 
 function readValue(node: ValueNode, type: FieldType, name: string): unknown {
   if (typeof type !== 'string') {
     if (node.kind === 'block') return readMessage(node.fields, type);
-    throw new SyntaxProblem(node.at, `\`${name}\` takes a block`, `write \`${name} { ${Object.keys(type)[0]}: … }\``);
+    throw new ConfigSyntaxError(
+      node.at,
+      `\`${name}\` takes a block`,
+      `write \`${name} { ${Object.keys(type)[0]}: … }\``,
+    );
   }
-  if (node.kind === 'block') throw new SyntaxProblem(node.at, `\`${name}\` takes a ${type}, not a block`);
+  if (node.kind === 'block') throw new ConfigSyntaxError(node.at, `\`${name}\` takes a ${type}, not a block`);
   const report = new DiagnosticCollector();
   const value = readScalar(node, type, name, report);
   const [error] = report.errors;
-  if (error) throw new SyntaxProblem(node.at, error.message, error.fix ?? undefined);
+  if (error) throw new ConfigSyntaxError(node.at, error.message, error.fix ?? undefined);
   return typeof value === 'bigint' ? String(value) : value;
 }

@@ -8,17 +8,17 @@ import { regionStatus, repositoryIndex, unregister } from './control.js';
 import { STATUS_APIS, serverStatus } from './status.js';
 
 /** The fields of every old method's request, merged. A request has only its own. */
-export interface MergedLegacyRequestFields {
+export interface AnyLegacyGrpcRequest {
   mode: string;
   model_name: string;
   type: 'LOAD' | 'UNLOAD' | number;
-  register?: SharedMemoryRegistration;
+  register?: RegisterRegionRequest;
   unregister?: { name: string };
   unregister_all?: object;
   status?: object;
 }
 
-interface SharedMemoryRegistration {
+interface RegisterRegionRequest {
   name: string;
   byte_size: number;
   system_shared_memory?: { shared_memory_key: string; offset: number };
@@ -27,7 +27,7 @@ interface SharedMemoryRegistration {
 
 interface LegacyGrpcMethod {
   apis: readonly ApiGroup[];
-  answer(service: ProtocolService, request: MergedLegacyRequestFields): unknown;
+  answer(service: ProtocolService, request: AnyLegacyGrpcRequest): unknown;
 }
 
 export const LEGACY_METHODS: Record<string, LegacyGrpcMethod> = {
@@ -65,7 +65,7 @@ export const LEGACY_METHODS: Record<string, LegacyGrpcMethod> = {
   },
 };
 
-function register({ sharedMemory }: ProtocolService, registration: SharedMemoryRegistration): Promise<void> {
+function register({ sharedMemory }: ProtocolService, registration: RegisterRegionRequest): Promise<void> {
   const { name, byte_size, system_shared_memory: system, cuda_shared_memory: cuda } = registration;
   if (system)
     return sharedMemory.register('system', name, { key: system.shared_memory_key, offset: system.offset, byte_size });

@@ -5,7 +5,7 @@ import type { Permission } from '../../options/keys.js';
 import type { ApiGroup } from '../../options/restrictions.js';
 import type { ProtocolService } from '../../service/service.js';
 import { regionStatus, repositoryIndex, unregister } from './control.js';
-import type { MessageEncoder } from './framing.js';
+import type { ProtobufReplyEncoder } from './framing.js';
 import { STATUS_APIS, serverStatus } from './status.js';
 
 export const LEGACY_ROOT = '/api/';
@@ -74,7 +74,7 @@ function get(path: string, apis: readonly ApiGroup[], answer: RouteHandler, resp
 
 /** Turns a handler's reply, a value or its JSON, into a message. A large one is converted off the event loop. */
 function asMessage(answer: RouteHandler): RouteHandler {
-  return async (service, parts, body): Promise<MessageEncoder> => {
+  return async (service, parts, body): Promise<ProtobufReplyEncoder> => {
     const reply = await answer(service, parts, body);
     const json = typeof reply === 'string' ? reply : JSON.stringify(reply);
     return (message, format) => service.engine.transport.encodeLegacy(message, json, format);

@@ -7,7 +7,7 @@ import { ReplyReader } from '../../native/reply-reader.js';
 import type { ProtocolService } from '../../service/service.js';
 import { SlowReaderGuard } from '../http/stalls.js';
 import { type ClientMessage, frameReply, readMessage } from './message.js';
-import { ReceiveMeter } from './receive-meter.js';
+import { ReceiveBufferLimiter } from './receive-meter.js';
 import { type OutgoingMessage, SendQueue } from './send-queue.js';
 
 /** Once a connection reaches any of these three limits, further requests wait in its backlog. */
@@ -23,7 +23,7 @@ const GOING_AWAY = 1001;
 /** How long a client that has had all its replies gets to return the closing handshake. */
 const CLOSE_MS = 1000;
 
-type WaitingMessage = Exclude<ClientMessage, { kind: 'cancel' }> & { size: number };
+type BackloggedClientMessage = Exclude<ClientMessage, { kind: 'cancel' }> & { size: number };
 
 interface RunningRequest {
   id: string;
@@ -39,9 +39,9 @@ export class Connection {
   readonly #webSocket: WebSocket;
   readonly #socket: Duplex;
   readonly #service: ProtocolService;
-  readonly #backlog = new Set<WaitingMessage>();
+  readonly #backlog = new Set<BackloggedClientMessage>();
   readonly #running = new Set<RunningRequest>();
-  readonly #receiveMeter: ReceiveMeter;
+  readonly #receiveMeter: ReceiveBufferLimiter;
   readonly #sendQueue: SendQueue;
   readonly #session: number;
   #backlogBytes = 0;
@@ -57,7 +57,9 @@ export class Connection {
     this.#webSocket = webSocket;
     this.#socket = socket;
     this.#service = service;
-    this.#receiveMeter = new ReceiveMeter(webSocket, socket, service, (code, reason) => this.#dropInput(code, reason));
+    this.#receiveMeter = new ReceiveBufferLimiter(webSocket, socket, service, (code, reason) =>
+      this.#dropInput(code, reason),
+    );
     const watch = new SlowReaderGuard(service.engine, {
       blocksOthers: () => this.#blocksOthers(),
       drop: () => this.destroy(),
@@ -154,7 +156,7 @@ export class Connection {
     return this.#sendQueue.unsentBytes >= MAX_UNSENT_BYTES;
   }
 
-  #start(message: WaitingMessage): void {
+  #start(message: BackloggedClientMessage): void {
     const { engine } = this.#service;
     if (message.kind === 'fault') {
       engine.monitoring.countRefusal(message.reason);
@@ -214,7 +216,7 @@ export class Connection {
     this.#webSocket.resume();
   }
 
-  #takeFromBacklog(waiting: WaitingMessage): void {
+  #takeFromBacklog(waiting: BackloggedClientMessage): void {
     this.#backlog.delete(waiting);
     this.#backlogBytes -= waiting.size;
   }

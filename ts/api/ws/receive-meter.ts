@@ -19,7 +19,7 @@ const LEAST_COUNTED_BYTES = 64 << 10;
 /** How long a client whose reservation was revoked gets to read why. `ws` holds its partial message until then. */
 const REVOKED_CLOSE_MS = 1000;
 
-export class ReceiveMeter {
+export class ReceiveBufferLimiter {
   readonly #webSocket: WebSocket;
   readonly #service: ProtocolService;
   readonly #close: (code: number, reason: string) => void;

@@ -12,7 +12,7 @@ import type { Logger } from '../../base/logger.js';
 import { PACKAGE_ROOT, require } from '../../base/package.js';
 import { withScratch } from '../../repository/scratch.js';
 
-interface BridgeBuildSpec {
+interface CppBridgeBuildSpec {
   name: string;
   /** The folder of the bridge's sources, relative to the package's root. */
   sources: string;
@@ -26,7 +26,7 @@ interface BridgeBuildSpec {
 }
 
 export async function buildBridge(
-  { name, sources, library, headers = [], flags, optionalFlags = [] }: BridgeBuildSpec,
+  { name, sources, library, headers = [], flags, optionalFlags = [] }: CppBridgeBuildSpec,
   logger: Logger,
 ): Promise<string> {
   const files = (await list(join(PACKAGE_ROOT, sources))).map((file) => join(PACKAGE_ROOT, sources, file));

@@ -5,10 +5,10 @@ import type { Engine } from '../../native/engine.js';
 import type { RuntimeName } from '../../options/backend-table.js';
 import { pipCudaLibraries } from './cuda-libraries.js';
 import { findAt, locate } from './locate.js';
-import type { LoadedRuntime, RuntimeDescriptor, RuntimeInstallation } from './runtime.js';
+import type { LoadedRuntimeInfo, RuntimeDescriptor, RuntimeInstallation } from './runtime.js';
 
-type MissingRuntime = { problem: string; fix: string; isAbsent: boolean };
-type LoadOutcome = LoadedRuntime | MissingRuntime;
+type RuntimeLoadFailure = { problem: string; fix: string; isAbsent: boolean };
+type RuntimeLoadResult = LoadedRuntimeInfo | RuntimeLoadFailure;
 
 /** Loads each runtime when a model first needs it. */
 export class RuntimeLoader {
@@ -16,7 +16,7 @@ export class RuntimeLoader {
   readonly #paths: Partial<Record<RuntimeName, string>>;
   readonly #hasGpu: boolean;
   readonly #logger: Logger;
-  readonly #loads = new Map<RuntimeDescriptor, Promise<LoadOutcome>>();
+  readonly #loads = new Map<RuntimeDescriptor, Promise<RuntimeLoadResult>>();
 
   constructor(engine: Engine, paths: Partial<Record<RuntimeName, string>>, hasGpu: boolean, logger: Logger) {
     this.#engine = engine;
@@ -25,7 +25,7 @@ export class RuntimeLoader {
     this.#logger = logger;
   }
 
-  load(runtime: RuntimeDescriptor): Promise<LoadOutcome> {
+  load(runtime: RuntimeDescriptor): Promise<RuntimeLoadResult> {
     const loading =
       this.#loads.get(runtime) ?? this.#choose(runtime, (installation) => this.#open(runtime, installation));
     this.#loads.set(runtime, loading);
@@ -33,7 +33,7 @@ export class RuntimeLoader {
   }
 
   /** Reports on the installation that `load` uses or would use, without compiling a bridge to it. */
-  identify(runtime: RuntimeDescriptor): Promise<LoadOutcome> {
+  identify(runtime: RuntimeDescriptor): Promise<RuntimeLoadResult> {
     const { version } = runtime;
     if (!version || this.#loads.has(runtime)) return this.load(runtime);
     return this.#choose(runtime, async (found) => ({
@@ -43,7 +43,7 @@ export class RuntimeLoader {
   }
 
   /** The installation that `load` would try first, without opening it. */
-  async find(runtime: RuntimeDescriptor): Promise<RuntimeInstallation | MissingRuntime> {
+  async find(runtime: RuntimeDescriptor): Promise<RuntimeInstallation | RuntimeLoadFailure> {
     for await (const installation of this.#candidates(runtime)) return installation;
     return this.#explainMissing(runtime, []);
   }
@@ -57,7 +57,7 @@ export class RuntimeLoader {
   async #choose(
     runtime: RuntimeDescriptor,
     open: (installation: RuntimeInstallation) => Promise<RuntimeInfo>,
-  ): Promise<LoadOutcome> {
+  ): Promise<RuntimeLoadResult> {
     const { title } = runtime;
     const logger = this.#logger;
     const failures: string[] = [];
@@ -74,7 +74,7 @@ export class RuntimeLoader {
     return this.#explainMissing(runtime, failures);
   }
 
-  #explainMissing({ name, title }: RuntimeDescriptor, failures: string[]): MissingRuntime {
+  #explainMissing({ name, title }: RuntimeDescriptor, failures: string[]): RuntimeLoadFailure {
     const path = this.#paths[name];
     const problem = failures.join('\n') || `${title} was not found${path ? ` at ${path}` : ''}`;
     const fix = path

@@ -23,7 +23,7 @@ export interface RuntimeDescriptor {
   version?(engine: Engine, installation: RuntimeInstallation): Promise<string>;
 }
 
-export type LoadedRuntime = RuntimeInfo & Pick<RuntimeInstallation, 'library'>;
+export type LoadedRuntimeInfo = RuntimeInfo & Pick<RuntimeInstallation, 'library'>;
 
 export const OUT_OF_MEMORY_FIX =
   "see what holds the GPU's memory with `nvidia-smi`, or lower the instance count or max_batch_size";

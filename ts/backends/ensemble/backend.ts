@@ -3,8 +3,8 @@
 import type { DiagnosticCollector, Location } from '../../base/diagnostic.js';
 import { suggest } from '../../base/suggest.js';
 import { sortSteps } from '../../config/ensemble.js';
-import { at, type ModelConfig, type ModelEnsemblingStep, type ModelTensor } from '../../config/schema.js';
-import type { Backend, MemberLookup, ResolvedMemberStep } from '../backend.js';
+import { at, type ModelConfig, type ModelEnsemblingStep, type TensorConfig } from '../../config/schema.js';
+import type { Backend, MemberVersionsLookup, ResolvedMemberStep } from '../backend.js';
 import { maskedTensors, perTokenTensors } from './padding.js';
 import { treatsRowsApart } from './rows.js';
 
@@ -14,9 +14,9 @@ interface ResolvedStep extends ResolvedMemberStep {
 }
 
 /** One end of an ensemble tensor: the model and tensor that write it, or that read it. */
-interface ModelTensorRef {
+interface ModelAndTensorConfig {
   model: ModelConfig;
-  tensor: ModelTensor;
+  tensor: TensorConfig;
 }
 
 export const ensemble: Backend = {
@@ -65,7 +65,7 @@ export const ensemble: Backend = {
 function findMember(
   config: ModelConfig,
   step: ModelEnsemblingStep,
-  members: MemberLookup,
+  members: MemberVersionsLookup,
   report: DiagnosticCollector,
 ): ResolvedStep | undefined {
   const { model_name: name, model_version } = step;
@@ -86,10 +86,10 @@ function findMember(
 function checkLinks(config: ModelConfig, steps: ResolvedStep[], report: DiagnosticCollector): void {
   const fail = (place: Location | undefined, problem: string, fix?: string) =>
     report.error('invalid-ensemble', place, `in ensemble ${config.name}, ${problem}`, fix);
-  const writers = new Map<string, ModelTensorRef>(
+  const writers = new Map<string, ModelAndTensorConfig>(
     config.input.map((tensor) => [tensor.name, { model: config, tensor }]),
   );
-  const link = (name: string, reader: ModelTensorRef, place: Location | undefined) => {
+  const link = (name: string, reader: ModelAndTensorConfig, place: Location | undefined) => {
     const writer = writers.get(name);
     const mismatch = writer && compare(writer, reader);
     if (mismatch) fail(place, `ensemble tensor ${name}: ${mismatch}`);
@@ -167,11 +167,12 @@ function checkStreams(config: ModelConfig, steps: ResolvedStep[], report: Diagno
  * Describes how a writer's tensor differs from its reader's, if it does. If only one model batches, shapes may agree
  * with the batch axis or without it.
  */
-function compare(writer: ModelTensorRef, reader: ModelTensorRef): string | undefined {
-  const full = ({ model, tensor }: ModelTensorRef) => (model.max_batch_size > 0 ? [-1n, ...tensor.dims] : tensor.dims);
+function compare(writer: ModelAndTensorConfig, reader: ModelAndTensorConfig): string | undefined {
+  const full = ({ model, tensor }: ModelAndTensorConfig) =>
+    model.max_batch_size > 0 ? [-1n, ...tensor.dims] : tensor.dims;
   const agree = (a: bigint[], b: bigint[]) =>
     a.length === b.length && a.every((size, axis) => size === b[axis] || size === -1n || b[axis] === -1n);
-  const both = (show: (end: ModelTensorRef) => string) =>
+  const both = (show: (end: ModelAndTensorConfig) => string) =>
     [writer, reader].map((end) => `${show(end)} is inferred from model ${end.model.name}`).join(' while ');
   if (writer.tensor.data_type !== reader.tensor.data_type)
     return `inconsistent data type: ${both(({ tensor }) => tensor.data_type)}`;

@@ -1,5 +1,5 @@
 import { at } from '../../config/schema.js';
-import type { Backend, BackendContext } from '../backend.js';
+import type { Backend, BackendConfigureContext } from '../backend.js';
 import { HANG_TIMEOUT, ISOLATION } from './settings.js';
 
 /**
@@ -7,7 +7,7 @@ import { HANG_TIMEOUT, ISOLATION } from './settings.js';
  * it, so that a server-wide default causes no noise.
  */
 export function decideIsolation(
-  { config, modelSettings, quarantined, report }: BackendContext,
+  { config, modelSettings, quarantined, report }: BackendConfigureContext,
   backend: Backend,
 ): boolean {
   const { name, parameters } = config;

@@ -13,8 +13,8 @@ import { list } from '../../base/files.js';
 import { isClutter } from '../../repository/layout.js';
 import { ScratchFolder, temporaryPlace } from '../../repository/scratch.js';
 import { isVersion } from '../../repository/versions.js';
-import type { BackendContext, ModelOpener, OpenedModel, OpenModelRequest } from '../backend.js';
-import { hashOf, type LoadedFile, RECORD, stampOf } from '../javascript/loaded-files.js';
+import type { BackendConfigureContext, ModelOpener, OpenedModel, OpenModelRequest } from '../backend.js';
+import { hashOf, type ModelFileRecord, RECORD, stampOf } from '../javascript/loaded-files.js';
 import { MAP_WEIGHTS } from '../private-weights.js';
 
 /**
@@ -31,12 +31,12 @@ const MAX_COPIES = 1000;
 /** How much is hashed, so that a file that is touched or copied over with the same bytes does not stop a restart. */
 const MAX_HASHED_BYTES = 64 << 20;
 
-interface ListedFile extends LoadedFile {
+interface ListedFile extends ModelFileRecord {
   size: number;
 }
 
 export function recordingFiles(
-  { parameters, report }: BackendContext,
+  { parameters, report }: BackendConfigureContext,
   sources: RegExp,
   open: ModelOpener,
 ): ModelOpener {
@@ -90,8 +90,8 @@ async function listFiles({ folder, version }: OpenModelRequest, sources: RegExp)
   return files;
 }
 
-async function copySources(files: LoadedFile[], sources: RegExp, folder: string): Promise<void> {
-  const copy = async (file: LoadedFile, index: number) => {
+async function copySources(files: ModelFileRecord[], sources: RegExp, folder: string): Promise<void> {
+  const copy = async (file: ModelFileRecord, index: number) => {
     const target = join(folder, `${index}${extname(file.path)}`);
     // A source that cannot be copied is checked for changes instead.
     file.copy = await copyFile(file.path, target).then(
@@ -125,7 +125,7 @@ async function record(before: ListedFile[], request: OpenModelRequest, folder: s
   const changed = new Set(before.filter(({ stamp }, index) => stamp !== stamps[index]).map(({ path }) => path));
   const isNewRelease = changed.has(resolve(request.folder, request.version, request.config.default_model_filename));
   const files = isNewRelease ? before : before.filter(({ path }) => !changed.has(path));
-  const loaded = files.map(({ size: _, ...file }): LoadedFile => file);
+  const loaded = files.map(({ size: _, ...file }): ModelFileRecord => file);
   await writeFile(join(folder, 'unfinished'), JSON.stringify(loaded));
   await rename(join(folder, 'unfinished'), join(folder, RECORD));
 }

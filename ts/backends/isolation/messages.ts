@@ -31,11 +31,11 @@ export interface WorkerOpenFailure {
   diagnostics?: Diagnostic[];
 }
 
-type SourceLocations = Map<object, ReadonlyMap<string, Location>>;
+type ConfigSourceLocations = Map<object, ReadonlyMap<string, Location>>;
 
 /** Serializes a message. Unlike JSON, this keeps a config's maps, 64-bit integers and source locations. */
 export function pack(value: WorkerOpenRequest | WorkerOpenResult): string {
-  const places: SourceLocations = new Map();
+  const places: ConfigSourceLocations = new Map();
   const visit = (part: unknown): void => {
     if (typeof part !== 'object' || part === null) return;
     const own = placesOf(part);
@@ -47,7 +47,7 @@ export function pack(value: WorkerOpenRequest | WorkerOpenResult): string {
 }
 
 export function unpack<T extends WorkerOpenRequest | WorkerOpenResult>(text: string): T {
-  const [value, places]: [T, SourceLocations] = deserialize(Buffer.from(text, 'base64'));
+  const [value, places]: [T, ConfigSourceLocations] = deserialize(Buffer.from(text, 'base64'));
   for (const [message, own] of places) for (const [key, place] of own) setPlace(message, place, key);
   return value;
 }

@@ -3,7 +3,7 @@
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { fingerprint } from '../../repository/contents.js';
-import type { Backend, BackendContext, ModelOpener, OpenedModel, OpenModelRequest } from '../backend.js';
+import type { Backend, BackendConfigureContext, ModelOpener, OpenedModel, OpenModelRequest } from '../backend.js';
 import { script } from '../javascript/backend.js';
 import { SCRIPT_SOURCES } from '../javascript/loaded-files.js';
 import { MAP_WEIGHTS, type ModelFilesSnapshot, takeSnapshot } from '../private-weights.js';
@@ -20,7 +20,7 @@ const SCRIPT = fileURLToPath(new URL('../../server/isolated-instance.js', import
 const FINALIZE_SECONDS = 30;
 
 /** Wraps a backend's `openHere` so that the model opens in worker processes. A registered model still opens here. */
-export function isolate(context: BackendContext, backend: Backend, openHere: ModelOpener): ModelOpener {
+export function isolate(context: BackendConfigureContext, backend: Backend, openHere: ModelOpener): ModelOpener {
   const openApart = chooseFiles(context, backend);
   return (request) => {
     if (!request.definition) return openApart(request);
@@ -30,14 +30,14 @@ export function isolate(context: BackendContext, backend: Backend, openHere: Mod
   };
 }
 
-function chooseFiles(context: BackendContext, backend: Backend): ModelOpener {
+function chooseFiles(context: BackendConfigureContext, backend: Backend): ModelOpener {
   if (backend === script) return recordingFiles(context, SCRIPT_SOURCES, (request) => open(context, backend, request));
   const copiesFiles = backend.runtime && !context.parameters.boolean(MAP_WEIGHTS);
   return (request) => (copiesFiles && !request.isPrivate ? openSnapshot : open)(context, backend, request);
 }
 
 async function openSnapshot(
-  context: BackendContext,
+  context: BackendConfigureContext,
   backend: Backend,
   request: OpenModelRequest,
 ): Promise<OpenedModel | undefined> {
@@ -53,7 +53,7 @@ async function openSnapshot(
 
 /** Starts the worker processes, and has them open the model. `relabel` is given if the files are a copy. */
 async function open(
-  { engine, settings, gpus, config: written, modelSettings, report }: BackendContext,
+  { engine, settings, gpus, config: written, modelSettings, report }: BackendConfigureContext,
   backend: Backend,
   { folder, version, config, source, files, recordFolder, isPrivate }: OpenModelRequest,
   relabel?: ModelFilesSnapshot['relabel'],

@@ -19,8 +19,8 @@ import { completeFromDescription, describe, type ModelDescription } from './desc
 import { watchForHangs } from './hangs.js';
 import { importDefinition } from './import.js';
 import { SCRIPT_SOURCES } from './loaded-files.js';
-import { runInstance, type SlotAssignment, stackOf } from './runner.js';
-import { ScriptThread } from './thread.js';
+import { type InstanceSlotSettings, runInstance, stackOf } from './runner.js';
+import { SupervisedModelThread } from './thread.js';
 
 export const script: Backend = {
   declaresTensors: true,
@@ -37,7 +37,7 @@ export const script: Backend = {
     async function open(
       { config, version, definition, isIsolated }: OpenModelRequest,
       description: ModelDescription,
-      serve: (assignment: SlotAssignment, slot: ScriptInstanceSlot, index: number) => Promise<unknown>,
+      serve: (assignment: InstanceSlotSettings, slot: ScriptInstanceSlot, index: number) => Promise<unknown>,
     ): Promise<OpenedModel> {
       const completed = completeFromDescription(config, description, written.instance_group.length > 0);
       const length = isIsolated ? 1 : listInstances(completed.instance_group).length;
@@ -86,10 +86,11 @@ export const script: Backend = {
       if (!file) return undefined;
       const fail = (error: unknown) => report.error('load-failed', { file }, withoutOurFrames(stackOf(error)));
       if (isIsolated) return importDefinition(file, recordFolder).then(openHere).catch(fail);
-      const first = new ScriptThread({ file, context, recordFolder }, log, engine.signal);
+      const first = new SupervisedModelThread({ file, context, recordFolder }, log, engine.signal);
       try {
         return await open(request, await first.start(), async (assignment, slot, index) => {
-          const thread = index === 0 ? first : new ScriptThread({ file, context, recordFolder }, log, engine.signal);
+          const thread =
+            index === 0 ? first : new SupervisedModelThread({ file, context, recordFolder }, log, engine.signal);
           if (index > 0) await thread.start();
           await thread.serve(assignment, {
             isWanted: () => !slot.isClosed(),

@@ -4,12 +4,12 @@ import { readFile } from 'node:fs/promises';
 import type { InitializeHook, LoadHook, ResolveHook } from 'node:module';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { require } from '../../base/package.js';
-import { LoadedFiles } from './loaded-files.js';
+import { ModelFileChangeGuard } from './loaded-files.js';
 
-let loaded: LoadedFiles | undefined;
+let loaded: ModelFileChangeGuard | undefined;
 
 export const initialize: InitializeHook<string | undefined> = (recordFolder) => {
-  loaded = recordFolder ? new LoadedFiles(recordFolder) : undefined;
+  loaded = recordFolder ? new ModelFileChangeGuard(recordFolder) : undefined;
 };
 
 export const resolve: ResolveHook = async (specifier, context, next) => {

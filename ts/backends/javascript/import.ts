@@ -2,14 +2,14 @@ import { register } from 'node:module';
 import { pathToFileURL } from 'node:url';
 import { invalid } from '../../base/errors.js';
 import type { ModelDefinition } from '../../protocol/model-definition.js';
-import { LoadedFiles } from './loaded-files.js';
+import { ModelFileChangeGuard } from './loaded-files.js';
 
 /**
  * Imports a model file. It changes how the whole thread imports, so call it only on a thread that is the model's alone.
  */
 export async function importDefinition(file: string, recordFolder: string | undefined): Promise<ModelDefinition> {
   process.setSourceMapsEnabled(true);
-  const loaded = recordFolder ? new LoadedFiles(recordFolder) : undefined;
+  const loaded = recordFolder ? new ModelFileChangeGuard(recordFolder) : undefined;
   loaded?.check();
   loaded?.redirectRequire();
   loaded?.noteWrites();

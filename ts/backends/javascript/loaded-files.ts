@@ -12,7 +12,8 @@ const WRITTEN = 'written.v1';
 
 export const SCRIPT_SOURCES = /\.(m?[jt]s|cjs)$/;
 
-export interface LoadedFile {
+/** One of a model's files as it was at load, so that a later change can be detected. */
+export interface ModelFileRecord {
   path: string;
   stamp: string;
   /** The path of the file's copy. Only source files are copied. */
@@ -36,9 +37,10 @@ export function hashOf(bytes: Buffer): string {
   return createHash('sha256').update(bytes).digest('hex');
 }
 
-export class LoadedFiles {
+/** Keeps a new instance to the files that its model was loaded from. */
+export class ModelFileChangeGuard {
   readonly #folder: string;
-  #byRealPath: Map<string, LoadedFile> | undefined;
+  #byRealPath: Map<string, ModelFileRecord> | undefined;
 
   constructor(folder: string) {
     this.#folder = folder;
@@ -105,10 +107,10 @@ export class LoadedFiles {
   }
 
   /** The recorded files, by real path. Undefined until the load has ended. */
-  #files(): Map<string, LoadedFile> | undefined {
+  #files(): Map<string, ModelFileRecord> | undefined {
     const record = join(this.#folder, RECORD);
     if (!this.#byRealPath && existsSync(record)) {
-      const files: LoadedFile[] = JSON.parse(readFileSync(record, 'utf8'));
+      const files: ModelFileRecord[] = JSON.parse(readFileSync(record, 'utf8'));
       this.#byRealPath = new Map(files.map((file) => [realPath(file.path), file]));
     }
     return this.#byRealPath;
@@ -138,7 +140,7 @@ const WRITERS: Record<string, (args: unknown[]) => unknown[]> = {
   rename: ([source, target]) => [source, target],
 };
 
-function hasChanged({ path, stamp, hash }: LoadedFile): boolean {
+function hasChanged({ path, stamp, hash }: ModelFileRecord): boolean {
   if (!existsSync(path)) return true;
   const stats = statSync(path, { bigint: true });
   if (stamp === stampOf(stats)) return false;

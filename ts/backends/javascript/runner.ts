@@ -24,7 +24,7 @@ import type { CallOptions } from '../../protocol/types.js';
 const WINDOW = 16;
 
 /** Which slot of which engine an instance serves, and how its tasks arrive. */
-export interface SlotAssignment {
+export interface InstanceSlotSettings {
   engineId: number;
   slotId: number;
   /** Whether the instance gets requests one by one, rather than as batches. */
@@ -34,7 +34,8 @@ export interface SlotAssignment {
   isRagged: boolean;
 }
 
-interface StreamState {
+/** One response stream's cancellation and backpressure. */
+interface StreamFlowControl {
   cancellation: AbortController;
   ahead: number;
   wake?(): void;
@@ -43,7 +44,7 @@ interface StreamState {
 /** Sets the instance up and starts serving. The result's `ended` resolves after the model is unloaded and torn down. */
 export async function runInstance(
   definition: ModelDefinition,
-  assignment: SlotAssignment,
+  assignment: InstanceSlotSettings,
   context: SetupContext,
 ): Promise<{ ended: Promise<void>; vacate(): void }> {
   const state = await definition.setup?.(context);
@@ -64,14 +65,14 @@ export function stackOf(error: unknown): string {
 
 class InstanceRunner {
   readonly #definition: ModelDefinition;
-  readonly #assignment: SlotAssignment;
+  readonly #assignment: InstanceSlotSettings;
   readonly #context: ModelContext<unknown>;
   readonly #binary: string[];
-  readonly #streams = new Map<number, StreamState>();
+  readonly #streams = new Map<number, StreamFlowControl>();
 
   constructor(
     definition: ModelDefinition,
-    assignment: SlotAssignment,
+    assignment: InstanceSlotSettings,
     context: SetupContext & { state: unknown },
     engine: Engine,
   ) {
@@ -94,7 +95,7 @@ class InstanceRunner {
   }
 
   async #run(task: ScriptTask): Promise<void> {
-    const stream: StreamState = { cancellation: new AbortController(), ahead: 0 };
+    const stream: StreamFlowControl = { cancellation: new AbortController(), ahead: 0 };
     try {
       const request = callNative(() => task.read(this.#binary));
       const context = this.#assignment.takesRequests
@@ -140,7 +141,7 @@ class InstanceRunner {
     task: ScriptTask,
     request: ScriptRequest,
     context: StreamContext<unknown>,
-    stream: StreamState,
+    stream: StreamFlowControl,
   ): Promise<InputTensor[]> {
     const { signal } = context;
     for await (const outputs of this.#definition.stream?.(toTensors(request.inputs) as never, context) ?? []) {

@@ -6,31 +6,32 @@ import { closed } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
 import type { SetupContext } from '../../protocol/model-definition.js';
 import type { ModelDescription } from './describe.js';
-import { type SlotAssignment, stackOf } from './runner.js';
+import { type InstanceSlotSettings, stackOf } from './runner.js';
 
 const FIRST_DELAY_MS = 100;
 const MAX_DELAY_MS = 30_000;
 
-export interface WorkerData {
+export interface ModelThreadStartData {
   file: string;
   recordFolder: string | undefined;
   context: Omit<SetupContext, 'log'>;
 }
 
-export type FromWorker =
+export type MessageFromModelThread =
   | { level: keyof Logger; text: string }
   | { description: ModelDescription }
   | { isServing: true }
   | { isUnloaded: true };
 
-interface SupervisionHooks {
+interface ThreadRestartHooks {
   isWanted(): boolean;
   /** Called when the thread has died, and the model's state with it. */
   onStop(): void;
 }
 
-export class ScriptThread {
-  readonly #data: WorkerData;
+/** The worker thread of one instance of a JavaScript model, which is restarted if it dies. */
+export class SupervisedModelThread {
+  readonly #data: ModelThreadStartData;
   readonly #log: Logger;
   readonly #closing: AbortSignal;
   #forgetClosing = () => {};
@@ -40,7 +41,7 @@ export class ScriptThread {
   #markStopped = (_: Error) => {};
 
   /** `closing` ends a thread that is not yet serving, which would keep the process alive. */
-  constructor(data: WorkerData, log: Logger, closing: AbortSignal) {
+  constructor(data: ModelThreadStartData, log: Logger, closing: AbortSignal) {
     this.#closing = closing;
     this.#data = data;
     this.#log = log;
@@ -56,7 +57,7 @@ export class ScriptThread {
     worker.on('exit', this.#forgetClosing);
     this.#stopped = new Promise((resolve) => {
       this.#markStopped = resolve;
-      worker.on('message', (message: FromWorker) => {
+      worker.on('message', (message: MessageFromModelThread) => {
         if ('level' in message) this.#log[message.level](message.text);
         if ('isUnloaded' in message) resolve(undefined);
       });
@@ -67,7 +68,7 @@ export class ScriptThread {
   }
 
   /** Sets the model up, and keeps it in its slot for as long as it is wanted. */
-  async serve(assignment: SlotAssignment, hooks: SupervisionHooks): Promise<void> {
+  async serve(assignment: InstanceSlotSettings, hooks: ThreadRestartHooks): Promise<void> {
     await this.#occupy(assignment);
     void this.#supervise(assignment, hooks);
   }
@@ -86,14 +87,14 @@ export class ScriptThread {
     await this.#worker?.terminate();
   }
 
-  async #occupy(assignment: SlotAssignment): Promise<void> {
+  async #occupy(assignment: InstanceSlotSettings): Promise<void> {
     this.#worker?.postMessage(assignment);
     await this.#awaitMessage('isServing');
     this.#worker?.unref();
     this.#forgetClosing();
   }
 
-  async #supervise(assignment: SlotAssignment, hooks: SupervisionHooks): Promise<void> {
+  async #supervise(assignment: InstanceSlotSettings, hooks: ThreadRestartHooks): Promise<void> {
     for (let delay = FIRST_DELAY_MS; ; delay = Math.min(2 * delay, MAX_DELAY_MS)) {
       const since = performance.now();
       const error = await this.#stopped;
@@ -110,7 +111,9 @@ export class ScriptThread {
     }
   }
 
-  #awaitMessage<Key extends 'description' | 'isServing'>(key: Key): Promise<Extract<FromWorker, Record<Key, unknown>>> {
+  #awaitMessage<Key extends 'description' | 'isServing'>(
+    key: Key,
+  ): Promise<Extract<MessageFromModelThread, Record<Key, unknown>>> {
     return new Promise((resolve, reject) => {
       this.#worker?.on('message', (message) => key in message && resolve(message));
       void this.#stopped.then(reject);

@@ -11,12 +11,12 @@ import type { Logger } from '../../base/logger.js';
 import { suspectOnThisThread } from '../../native/process.js';
 import { describe } from './describe.js';
 import { importDefinition } from './import.js';
-import { runInstance, type SlotAssignment } from './runner.js';
-import type { FromWorker, WorkerData } from './thread.js';
+import { type InstanceSlotSettings, runInstance } from './runner.js';
+import type { MessageFromModelThread, ModelThreadStartData } from './thread.js';
 
 const parent = parentPort as MessagePort;
-const { file, context, recordFolder } = workerData as WorkerData;
-const post = (message: FromWorker) => parent.postMessage(message);
+const { file, context, recordFolder } = workerData as ModelThreadStartData;
+const post = (message: MessageFromModelThread) => parent.postMessage(message);
 const logAt = (level: keyof Logger) => (text: string) => post({ level, text: String(text) });
 const log = { debug: logAt('debug'), info: logAt('info'), warn: logAt('warn'), error: logAt('error') };
 
@@ -33,7 +33,7 @@ const suspect = suspectOnThisThread(context.name);
 const definition = await importDefinition(file, recordFolder);
 post({ description: describe(definition) });
 
-const [assignment] = (await once(parent, 'message')) as [SlotAssignment];
+const [assignment] = (await once(parent, 'message')) as [InstanceSlotSettings];
 const { ended, vacate } = await runInstance(definition, assignment, { ...context, log });
 suspect.clear();
 // Leave the slot before the tasks fail, or a caller who retries could be sent to this thread as it dies.

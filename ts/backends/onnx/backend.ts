@@ -1,6 +1,6 @@
 import { at } from '../../config/schema.js';
 import type { BackendOptions, ModelSource } from '../../native/addon.js';
-import type { Backend, BackendContext, OpenedModel } from '../backend.js';
+import type { Backend, BackendConfigureContext, OpenedModel } from '../backend.js';
 import { MAP_WEIGHTS, withPrivateWeights } from '../private-weights.js';
 import { canAccelerate, readTensorRtOptions } from '../tensorrt/options.js';
 import { install } from './install.js';
@@ -62,7 +62,7 @@ export const onnx: Backend = {
   },
 };
 
-function readThreads({ parameters }: BackendContext) {
+function readThreads({ parameters }: BackendConfigureContext) {
   return {
     intraOpThreads: parameters.integer('intra_op_thread_count', MAX_THREADS) || undefined,
     interOpThreads: parameters.integer('inter_op_thread_count', MAX_THREADS) || undefined,
@@ -71,7 +71,7 @@ function readThreads({ parameters }: BackendContext) {
 }
 
 /** Instances that ask for threads of their own get a session each. So do custom operators, which may keep state. */
-function sharesSession(context: BackendContext): boolean {
+function sharesSession(context: BackendConfigureContext): boolean {
   return context.opLibraries.length === 0 && !Object.values(readThreads(context)).some(Boolean);
 }
 
@@ -81,7 +81,7 @@ function defined(values: Record<string, string | undefined>): Record<string, str
   );
 }
 
-function cudaParameters({ parameters }: BackendContext): Record<string, string> {
+function cudaParameters({ parameters }: BackendConfigureContext): Record<string, string> {
   const copyInDefaultStream = parameters.boolean('do_copy_in_default_stream');
   return defined({
     cudnn_conv_algo_search: parameters.numbered('cudnn_conv_algo_search', ['EXHAUSTIVE', 'HEURISTIC', 'DEFAULT']),
@@ -91,7 +91,7 @@ function cudaParameters({ parameters }: BackendContext): Record<string, string> 
   });
 }
 
-function acceleratorParameters(context: BackendContext): Record<string, string> {
+function acceleratorParameters(context: BackendConfigureContext): Record<string, string> {
   const { config, gpus, isAccelerated, report } = context;
   const accelerators = config.optimization?.execution_accelerators;
   const known = { gpu: ['cuda', 'tensorrt'], cpu: ['openvino'] };

@@ -2,10 +2,10 @@ import { isAbsolute, join } from 'node:path';
 import { parseBoolean } from '../../base/boolean.js';
 import { wireType } from '../../config/datatypes.js';
 import type { ParameterReader } from '../../config/parameters.js';
-import { at, isWritten, type ModelTensor } from '../../config/schema.js';
+import { at, isWritten, type TensorConfig } from '../../config/schema.js';
 import type { BackendOptions } from '../../native/addon.js';
 import { coreLimit } from '../../native/process.js';
-import type { Backend, BackendContext } from '../backend.js';
+import type { Backend, BackendConfigureContext } from '../backend.js';
 import { explainGraphFile } from '../formats.js';
 import { install } from './install.js';
 import { openvino as runtime } from './runtime.js';
@@ -33,7 +33,7 @@ export const openvino: Backend = {
     const reshapes = isOn(parameters, 'RESHAPE_IO_LAYERS');
     const hints = readHints(parameters);
     const rows = planRows(context);
-    const written = ({ name, data_type }: ModelTensor) => ({
+    const written = ({ name, data_type }: TensorConfig) => ({
       name,
       datatype: data_type === 'TYPE_INVALID' ? undefined : wireType(data_type),
     });
@@ -119,7 +119,7 @@ function defaultHints(device: string, instances: number, hints: Record<string, s
 /**
  * Chooses the batch size to compile for. OpenVINO can change a saved batch size, and Triton's configs count on that.
  */
-function planRows({ config, parameters, modelSettings }: BackendContext): BackendOptions['openvino']['rows'] {
+function planRows({ config, parameters, modelSettings }: BackendConfigureContext): BackendOptions['openvino']['rows'] {
   const { max_batch_size: most, input, output } = config;
   const pads = isOn(parameters, 'ENABLE_BATCH_PADDING');
   if (modelSettings.fixedBatch) return 'as-saved';

@@ -11,11 +11,11 @@ import { at, type ModelConfig } from '../../config/schema.js';
 import { validateConfig } from '../../config/validate.js';
 import { coreCount } from '../../native/process.js';
 import { findFile } from '../../repository/files.js';
-import type { Backend, BackendContext, OpenedModel, OpenModelRequest } from '../backend.js';
+import type { Backend, BackendConfigureContext, OpenedModel, OpenModelRequest } from '../backend.js';
 import { validateComplete } from '../complete-config.js';
 import { recordingFiles } from '../isolation/loaded-files.js';
 import { describeWorkers } from '../workers.js';
-import { type Interpreter, modelInterpreter, serverInterpreter } from './interpreter.js';
+import { type InterpreterCommand, modelInterpreter, serverInterpreter } from './interpreter.js';
 
 const SCRIPT = join(PACKAGE_ROOT, 'python/start_nereid_worker.py');
 
@@ -25,13 +25,13 @@ const ENVIRONMENT_KEY = 'EXECUTION_ENV_PATH';
 const DEFAULT_HANG_SECONDS = 3600;
 
 /** An exception in the model's code, as the worker reports it. */
-interface ModelException {
+interface PythonExceptionReport {
   message: string;
   place?: Location;
   fix?: string;
 }
 
-interface PythonOptions {
+interface PythonModelParameters {
   environmentPath: string | undefined;
   finalizeSeconds: number;
 }
@@ -58,8 +58,8 @@ export const python: Backend = {
 };
 
 async function open(
-  context: BackendContext,
-  options: PythonOptions,
+  context: BackendConfigureContext,
+  options: PythonModelParameters,
   request: OpenModelRequest,
 ): Promise<OpenedModel | undefined> {
   const { engine, report, modelSettings } = context;
@@ -103,7 +103,7 @@ async function open(
   }
   if (opening.model) return { model: opening.model, config };
   if (opening.unusable) return reportUnusable(context, options, interpreter, opening.unusable);
-  const { message, place = { file }, fix }: ModelException = JSON.parse(opening.problem ?? '');
+  const { message, place = { file }, fix }: PythonExceptionReport = JSON.parse(opening.problem ?? '');
   return report.error('load-failed', place, message, fix);
 }
 
@@ -120,10 +120,10 @@ async function findScript(
 }
 
 async function chooseInterpreter(
-  { config, settings, report }: BackendContext,
-  { environmentPath }: PythonOptions,
+  { config, settings, report }: BackendConfigureContext,
+  { environmentPath }: PythonModelParameters,
   folder: string,
-): Promise<Interpreter | undefined> {
+): Promise<InterpreterCommand | undefined> {
   if (!environmentPath) return serverInterpreter(settings.runtimePaths.python);
   const path = resolve(environmentPath.split('$$TRITON_MODEL_DIRECTORY').join(folder));
   return modelInterpreter(path, settings.logger).catch((error) => {
@@ -186,9 +186,9 @@ function readCompleted(
 }
 
 function reportUnusable(
-  { config, report }: BackendContext,
-  { environmentPath }: PythonOptions,
-  { program }: Interpreter,
+  { config, report }: BackendConfigureContext,
+  { environmentPath }: PythonModelParameters,
+  { program }: InterpreterCommand,
   why: string,
 ): undefined {
   const other = environmentPath

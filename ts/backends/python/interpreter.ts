@@ -15,7 +15,8 @@ import { KEY_VARIABLES } from '../../base/rules.js';
 import { withScratch } from '../../repository/scratch.js';
 import { activeEnvironment } from '../discovery/python-packages.js';
 
-export interface Interpreter {
+/** The Python program to start, and its environment variables. */
+export interface InterpreterCommand {
   program: string;
   environment: Record<string, string>;
 }
@@ -24,13 +25,13 @@ export interface Interpreter {
  * The Python for models without their own. `path` is a program or an environment; by default the active environment, or
  * else `python3`.
  */
-export async function serverInterpreter(path = activeEnvironment() ?? 'python3'): Promise<Interpreter> {
+export async function serverInterpreter(path = activeEnvironment() ?? 'python3'): Promise<InterpreterCommand> {
   if ((await kindOf(path)) === 'folder' && path !== 'python3') return inEnvironment(resolve(path));
   return { program: path.includes('/') ? resolve(path) : path, environment: variables({}) };
 }
 
 /** A model's own environment: a folder, or an archive of one as conda-pack makes. */
-export async function modelInterpreter(path: string, logger: Logger): Promise<Interpreter> {
+export async function modelInterpreter(path: string, logger: Logger): Promise<InterpreterCommand> {
   const kind = await kindOf(path);
   if (kind === 'missing') throw invalid(`${path} does not exist`);
   const folder = kind === 'folder' ? path : await unpack(path, logger);
@@ -38,7 +39,7 @@ export async function modelInterpreter(path: string, logger: Logger): Promise<In
   return inEnvironment(folder, { LD_LIBRARY_PATH: prepend(join(folder, 'lib'), process.env.LD_LIBRARY_PATH) });
 }
 
-async function inEnvironment(folder: string, more: NodeJS.ProcessEnv = {}): Promise<Interpreter> {
+async function inEnvironment(folder: string, more: NodeJS.ProcessEnv = {}): Promise<InterpreterCommand> {
   const python3 = join(folder, 'bin/python3');
   const isConda = (await kindOf(join(folder, 'conda-meta'))) === 'folder';
   return {

@@ -4,7 +4,7 @@ import { given } from '../../base/rules.js';
 import { STEP_FILES } from '../../config/platforms.js';
 import { at } from '../../config/schema.js';
 import type { image as native } from '../../native/addon.js';
-import type { BackendContext } from '../backend.js';
+import type { BackendConfigureContext } from '../backend.js';
 import { FILTERS, MAX_EDGE, PLAIN, perChannel, positive, readPreprocessor, toSize } from './preprocessor.js';
 import type { ImageTransform } from './processors.js';
 import { readChoice, readCount, step } from './step.js';
@@ -51,7 +51,7 @@ function toResize(size: native.Size | undefined, shortestEdge: number | undefine
   return shortestEdge === undefined ? 'none' : { shortestEdge };
 }
 
-async function readTransform({ report }: BackendContext, file: string): Promise<ImageTransform | undefined> {
+async function readTransform({ report }: BackendConfigureContext, file: string): Promise<ImageTransform | undefined> {
   try {
     return readPreprocessor(JSON.parse(await readText(file)));
   } catch (error) {
@@ -65,7 +65,7 @@ async function readTransform({ report }: BackendContext, file: string): Promise<
   }
 }
 
-function readOverrides(context: BackendContext): Partial<ImageTransform> {
+function readOverrides(context: BackendConfigureContext): Partial<ImageTransform> {
   const { parameters } = context;
   const numbers = (text: string) => text.split(',').map((part) => (part.trim() ? Number(part) : Number.NaN));
   const sides = (text: string) => toSize(/^(\d+)x(\d+)$/.exec(text)?.slice(1).reverse().map(Number));

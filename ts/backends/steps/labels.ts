@@ -1,8 +1,8 @@
 /** The steps that turn logits into labels: one for a whole input, and one for the spans of a text. */
 
 import { readLabelFile } from '../../repository/text.js';
-import type { BackendContext } from '../backend.js';
-import { type OpenStepRequest, readChoice, readCount, step } from './step.js';
+import type { BackendConfigureContext } from '../backend.js';
+import { readChoice, readCount, type StepOpenContext, step } from './step.js';
 
 export const LABELS_FILE = 'labels.txt';
 
@@ -37,7 +37,7 @@ export const entities = step(
   { paddingInput: 'word_ids' },
 );
 
-async function readLabels({ config, report }: BackendContext, find: OpenStepRequest['find']) {
+async function readLabels({ config, report }: BackendConfigureContext, find: StepOpenContext['find']) {
   const file = await find(config.default_model_filename || LABELS_FILE, { required: true });
   if (!file) return undefined;
   const labels = await readLabelFile(file, report);

@@ -3,7 +3,7 @@
 import { invalid, NereidError } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
 import type { image } from '../../native/addon.js';
-import { COMMON, type ImageProcessorSpec, type ImageTransform, PROCESSORS } from './processors.js';
+import { COMMON, type ImageProcessorPreset, type ImageTransform, PROCESSORS } from './processors.js';
 
 /** In the order of Pillow's numbers for them. */
 export const FILTERS = ['nearest', 'lanczos', 'bilinear', 'bicubic', 'box', 'hamming'] as const;
@@ -32,7 +32,7 @@ export function processorType(file: Record<string, unknown>): string | undefined
   return type ? String(type) : undefined;
 }
 
-function findProcessor(written: Record<string, unknown>): ImageProcessorSpec {
+function findProcessor(written: Record<string, unknown>): ImageProcessorPreset {
   const refuse = (problem: string) => new NereidError('UNSUPPORTED', problem);
   const type = processorType(written);
   if (isRecord(written.auto_map) && (written.auto_map.AutoImageProcessor ?? written.auto_map.AutoFeatureExtractor))

@@ -17,7 +17,7 @@ export interface PreprocessorConfig {
   fraction(key: string): number;
 }
 
-export interface ImageProcessorSpec {
+export interface ImageProcessorPreset {
   /** The values of `model_type` that use it, for a file that names no processor. */
   models: string[];
   /** The class's defaults for the keys that a file leaves out, where they differ from `COMMON`. */
@@ -44,8 +44,8 @@ const MOBILENET = { ...CROPPED, resample: 2, size: 256 };
 const CONVNEXT_STRETCHES_FROM = 384;
 
 /** The known processors, by class name without `ImageProcessor`. */
-export const PROCESSORS = new Map<string, ImageProcessorSpec>(
-  Object.entries<ImageProcessorSpec>({
+export const PROCESSORS = new Map<string, ImageProcessorPreset>(
+  Object.entries<ImageProcessorPreset>({
     Beit: { models: ['beit', 'data2vec-vision'] },
     Bit: { models: ['bit', 'dinov2', 'focalnet', 'hiera'], defaults: { ...CROPPED, ...OPENAI } },
     Blip: { models: ['blip'], defaults: { ...OPENAI, size: 384 } },

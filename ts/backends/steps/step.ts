@@ -6,7 +6,7 @@ import { wireType } from '../../config/datatypes.js';
 import { at } from '../../config/schema.js';
 import type { ModelSource, StagedModel } from '../../native/addon.js';
 import { findFile } from '../../repository/files.js';
-import type { Backend, BackendContext } from '../backend.js';
+import type { Backend, BackendConfigureContext } from '../backend.js';
 
 /**
  * A step's default `max_batch_size`. It is large, since a step reserves no memory for it and should not limit an
@@ -16,7 +16,7 @@ const DEFAULT_MAX_BATCH_SIZE = 1024;
 
 export const MAX_UINT32 = 2 ** 32 - 1;
 
-export interface OpenStepRequest {
+export interface StepOpenContext {
   source: ModelSource;
   /** The data type of each tensor for which the config states one. */
   types: Record<string, string>;
@@ -25,10 +25,10 @@ export interface OpenStepRequest {
 }
 
 /** Opens the step's model, or gives undefined once it has reported why not. */
-type StepOpener = (request: OpenStepRequest) => Promise<StagedModel | undefined>;
+type StepOpener = (request: StepOpenContext) => Promise<StagedModel | undefined>;
 
 export function step(
-  configure: (context: BackendContext) => StepOpener,
+  configure: (context: BackendConfigureContext) => StepOpener,
   traits?: Pick<Backend, 'paddingInput'>,
 ): Backend {
   return {
@@ -54,7 +54,7 @@ export function step(
 
       return async ({ folder, version, source }) => {
         const versionFolder = join(folder, version);
-        const find: OpenStepRequest['find'] = async (name, { required }) => {
+        const find: StepOpenContext['find'] = async (name, { required }) => {
           for (const place of [versionFolder, folder])
             if ((await kindOf(join(place, name))) === 'file') return findFile(place, name, at(config), report);
           return required ? findFile(versionFolder, name, at(config), report) : undefined;
@@ -67,7 +67,7 @@ export function step(
 }
 
 export function readChoice<const T extends string>(
-  { parameters }: BackendContext,
+  { parameters }: BackendConfigureContext,
   key: string,
   options: readonly T[],
 ): T | undefined {
@@ -76,7 +76,7 @@ export function readChoice<const T extends string>(
   );
 }
 
-export function readCount({ parameters }: BackendContext, key: string, max = MAX_UINT32): number | undefined {
+export function readCount({ parameters }: BackendConfigureContext, key: string, max = MAX_UINT32): number | undefined {
   return parameters.read(key, `an integer from 1 to ${max}`, (text) =>
     /^[1-9]\d*$/.test(text) && Number(text) <= max ? Number(text) : undefined,
   );

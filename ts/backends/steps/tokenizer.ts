@@ -2,7 +2,7 @@ import { isRecord } from '../../base/rules.js';
 import { suggest } from '../../base/suggest.js';
 import { STEP_FILES } from '../../config/platforms.js';
 import { at } from '../../config/schema.js';
-import type { BackendContext } from '../backend.js';
+import type { BackendConfigureContext } from '../backend.js';
 import { findProblem } from '../formats.js';
 import { inspectFile } from '../model-file.js';
 import { MAX_UINT32, readChoice, readCount, step } from './step.js';
@@ -42,7 +42,7 @@ export const tokenizer = step((context) => {
   };
 });
 
-function readPrompts({ config, parameters, report }: BackendContext) {
+function readPrompts({ config, parameters, report }: BackendConfigureContext) {
   const prompts = parameters.read('prompts', 'a JSON object such as {"query": "query: "}', parsePrompts);
   const defaultPromptName = parameters.text('default_prompt_name');
   const names = Object.keys(prompts ?? {});

@@ -4,7 +4,7 @@ import { kindOf, readText, staysWithin } from '../../base/files.js';
 import { at, type ModelConfig } from '../../config/schema.js';
 import type { BackendOptions } from '../../native/addon.js';
 import { coreLimit } from '../../native/process.js';
-import type { Backend, BackendContext, OpenModelRequest } from '../backend.js';
+import type { Backend, BackendConfigureContext, OpenModelRequest } from '../backend.js';
 import { explainGraphFile } from '../formats.js';
 import { install } from './install.js';
 import { tensorflow as runtime } from './runtime.js';
@@ -84,7 +84,7 @@ function listOutputs({ output, sequence_batching }: ModelConfig): string[] {
 }
 
 /** Reports the accelerators that have no effect, and returns whether the config asks for mixed precision. */
-function readAccelerators({ config, report }: BackendContext): boolean {
+function readAccelerators({ config, report }: BackendConfigureContext): boolean {
   const accelerators = config.optimization?.execution_accelerators;
   const onGpu = accelerators?.gpu_execution_accelerator ?? [];
   const mixers = onGpu.filter(({ name }) => name === 'auto_mixed_precision');
@@ -100,7 +100,7 @@ function readAccelerators({ config, report }: BackendContext): boolean {
 async function readInitOps(
   name: string,
   { folder, version }: OpenModelRequest,
-  { config, report }: BackendContext,
+  { config, report }: BackendConfigureContext,
 ): Promise<string[] | undefined> {
   const own = join(folder, version, name);
   const file = (await kindOf(own)) === 'file' ? own : join(folder, name);

@@ -1,7 +1,7 @@
 import { basename } from 'node:path';
 import { messageOf } from '../../base/errors.js';
 import { at } from '../../config/schema.js';
-import type { Backend, BackendContext, OpenedModel, OpenModelRequest } from '../backend.js';
+import type { Backend, BackendConfigureContext, OpenedModel, OpenModelRequest } from '../backend.js';
 import { onnx } from '../onnx/backend.js';
 import { EngineBuilder } from './builder.js';
 import { install } from './install.js';
@@ -40,7 +40,7 @@ export const accelerated: Backend = {
 };
 
 async function open(
-  context: BackendContext,
+  context: BackendConfigureContext,
   options: TensorRtOptions,
   request: OpenModelRequest,
 ): Promise<OpenedModel | undefined> {

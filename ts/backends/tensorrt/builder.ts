@@ -4,12 +4,12 @@ import { messageOf, reasonOf } from '../../base/errors.js';
 import { visibleSignature } from '../../config/hidden-tensors.js';
 import { at, type ModelConfig } from '../../config/schema.js';
 import type { engineBuild, GpuInfo, Signature } from '../../native/addon.js';
-import type { BackendContext } from '../backend.js';
+import type { BackendConfigureContext } from '../backend.js';
 import { completeConfig } from '../complete-config.js';
 import { describeGpu } from '../context.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../discovery/runtime.js';
 import { findProblem, wrongKind } from '../formats.js';
-import { checkOnnx, inspectFile, type ModelFile } from '../model-file.js';
+import { checkOnnx, type InspectedModelFile, inspectFile } from '../model-file.js';
 import { cacheKey, findEngine, hashFile, storeEngine } from './engine-cache.js';
 import type { TensorRtInstallation } from './headers.js';
 import { explainMissingParserHeader, findHeaders } from './headers.js';
@@ -23,7 +23,7 @@ const BUILDER_VERSION = 1;
 type BuildSettings = Omit<engineBuild.BuildOptions, 'parserLibrary'>;
 
 /** Everything that an engine is built from, except the GPU. */
-export interface BuildInputs {
+export interface EngineBuildInputs {
   label: string;
   onnx: string;
   signature: Signature;
@@ -34,24 +34,24 @@ export interface BuildInputs {
   hash(): Promise<string[]>;
 }
 
-export interface EngineFile {
+export interface EnginePathAndCacheHit {
   path: string;
   wasCached: boolean;
 }
 
 export class EngineBuilder {
   readonly runtime: TensorRtInstallation;
-  readonly #context: BackendContext;
+  readonly #context: BackendConfigureContext;
   readonly #options: TensorRtOptions;
 
-  private constructor(runtime: TensorRtInstallation, context: BackendContext, options: TensorRtOptions) {
+  private constructor(runtime: TensorRtInstallation, context: BackendConfigureContext, options: TensorRtOptions) {
     this.runtime = runtime;
     this.#context = context;
     this.#options = options;
   }
 
   /** Loads TensorRT and the model's plugins. */
-  static async create(context: BackendContext, options: TensorRtOptions): Promise<EngineBuilder> {
+  static async create(context: BackendConfigureContext, options: TensorRtOptions): Promise<EngineBuilder> {
     const { engine, runtimes } = context;
     const loaded = await runtimes.load(tensorrt);
     if ('problem' in loaded) throw new Error(`${loaded.problem}; ${loaded.fix}`);
@@ -60,7 +60,7 @@ export class EngineBuilder {
   }
 
   /** Plans a build from `file`, or from the ONNX file beside it if it is a plan. */
-  async prepare(file: ModelFile, written: ModelConfig, label: string): Promise<BuildInputs | undefined> {
+  async prepare(file: InspectedModelFile, written: ModelConfig, label: string): Promise<EngineBuildInputs | undefined> {
     const { engine, modelSettings, report } = this.#context;
     const onnx = file.onnx ?? file.path;
     const inspection = onnx === file.path ? file.inspection : await inspectFile(engine, onnx);
@@ -83,9 +83,13 @@ export class EngineBuilder {
   }
 
   /** Finds or builds an engine for each GPU. With no GPU, TensorRT for RTX builds one for all that it supports. */
-  async provide(recipe: BuildInputs, gpus: readonly GpuInfo[], useCache: boolean): Promise<EngineFile[] | undefined> {
-    const byKey = new Map<string, EngineFile>();
-    const engines: EngineFile[] = [];
+  async provide(
+    recipe: EngineBuildInputs,
+    gpus: readonly GpuInfo[],
+    useCache: boolean,
+  ): Promise<EnginePathAndCacheHit[] | undefined> {
+    const byKey = new Map<string, EnginePathAndCacheHit>();
+    const engines: EnginePathAndCacheHit[] = [];
     for (const gpu of gpus.length > 0 ? gpus : [undefined]) {
       const key = this.#key(recipe, gpu);
       const provided =
@@ -97,7 +101,7 @@ export class EngineBuilder {
     return engines;
   }
 
-  #key({ hashes, settings }: BuildInputs, gpu: GpuInfo | undefined): string {
+  #key({ hashes, settings }: EngineBuildInputs, gpu: GpuInfo | undefined): string {
     return cacheKey({
       builder: BUILDER_VERSION,
       hashes,
@@ -107,7 +111,7 @@ export class EngineBuilder {
     });
   }
 
-  async #find(recipe: BuildInputs, gpu: GpuInfo | undefined): Promise<EngineFile | undefined> {
+  async #find(recipe: EngineBuildInputs, gpu: GpuInfo | undefined): Promise<EnginePathAndCacheHit | undefined> {
     const { logger } = this.#context.settings;
     const onDamage = (path: string) =>
       logger.warn(`${recipe.label}: the cached engine ${path} is damaged, and is not used`);
@@ -120,7 +124,7 @@ export class EngineBuilder {
     return undefined;
   }
 
-  async #build(recipe: BuildInputs, gpu: GpuInfo | undefined): Promise<EngineFile | undefined> {
+  async #build(recipe: EngineBuildInputs, gpu: GpuInfo | undefined): Promise<EnginePathAndCacheHit | undefined> {
     const { engine, report, settings: server } = this.#context;
     const { label, onnx, settings } = recipe;
     const parserLibrary = await findParser(this.runtime);

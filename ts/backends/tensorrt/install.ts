@@ -4,7 +4,7 @@ import { require } from '../../base/package.js';
 import { findAt, locate } from '../discovery/locate.js';
 import type { RuntimeInstallation } from '../discovery/runtime.js';
 import {
-  type InstallContext,
+  type InstallOptionsWithEngine,
   type InstallRecipe,
   NO_DEPENDENCIES,
   ONLY_WHEELS,
@@ -65,7 +65,7 @@ function asPublished(release: RequestedPackage): RequestedPackage {
   return { ...release, requirement: release.requirement.replace('cu13', 'cu12'), pipFlags: [], version };
 }
 
-async function completeOwnTensorRt(context: InstallContext): Promise<void> {
+async function completeOwnTensorRt(context: InstallOptionsWithEngine): Promise<void> {
   const { tensorRtPath: path } = context;
   const installation: RuntimeInstallation | undefined = path
     ? await findAt(tensorrt, path)
@@ -81,7 +81,7 @@ async function completeOwnTensorRt(context: InstallContext): Promise<void> {
 async function completeTensorRt(
   { library }: RuntimeInstallation,
   headers: string | undefined,
-  { engine, logger }: InstallContext,
+  { engine, logger }: InstallOptionsWithEngine,
 ): Promise<void> {
   const found = await identify(engine, library);
   const look = () => findHeaders(found).catch(() => undefined);

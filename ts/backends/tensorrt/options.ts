@@ -4,7 +4,7 @@
 
 import { suggest } from '../../base/suggest.js';
 import { at, type ModelConfig, type ModelInstanceGroup } from '../../config/schema.js';
-import type { BackendContext } from '../backend.js';
+import type { BackendConfigureContext } from '../backend.js';
 
 /** Each input's shape in each profile. */
 export type ProfileShapesByInput = Map<string, number[][]>;
@@ -40,7 +40,12 @@ function findAccelerator({ optimization }: ModelConfig) {
   return optimization?.execution_accelerators?.gpu_execution_accelerator.find(({ name }) => name === 'tensorrt');
 }
 
-export function readTensorRtOptions({ config, parameters, opLibraries, report }: BackendContext): TensorRtOptions {
+export function readTensorRtOptions({
+  config,
+  parameters,
+  opLibraries,
+  report,
+}: BackendConfigureContext): TensorRtOptions {
   const accelerator = findAccelerator(config);
   const known: string[] = [];
   const read = <T>(key: string, wanted: string, parse: (text: string) => T | undefined): T | undefined => {

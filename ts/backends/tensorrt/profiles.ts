@@ -15,7 +15,7 @@ type ShapeRange = Pick<ProfileEntry, 'min' | 'opt' | 'max'>;
 type ErrorReporter = (problem: string, fix: string) => undefined;
 
 /** An input as the engine gets it. */
-interface EngineInput {
+interface EngineInputShape {
   name: string;
   /** The sizes that the config fixes, and -1 for the others. */
   sizes: number[];
@@ -26,7 +26,7 @@ interface EngineInput {
 const FREE_AXIS = { min: 1, opt: 128, max: 512 };
 
 /** The config's inputs, and those that the server supplies: a sequence's controls and state, and batch inputs. */
-function listInputs(config: ModelConfig, signature: Signature, report: DiagnosticCollector): EngineInput[] {
+function listInputs(config: ModelConfig, signature: Signature, report: DiagnosticCollector): EngineInputShape[] {
   const hasBatchAxis = config.max_batch_size > 0;
   const inRows = (name: string, dims: number[]) => ({ name, sizes: hasBatchAxis ? [-1, ...dims] : dims, hasBatchAxis });
   // The length of a ragged input or a batch input is not the number of rows.
@@ -94,7 +94,7 @@ export function planProfiles(
 
 function planRange(
   config: ModelConfig,
-  { name, sizes: written, hasBatchAxis }: EngineInput,
+  { name, sizes: written, hasBatchAxis }: EngineInputShape,
   declared: number[],
   stated: Partial<ShapeRange>,
   report: DiagnosticCollector,

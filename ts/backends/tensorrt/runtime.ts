@@ -5,7 +5,7 @@ import type { Logger } from '../../base/logger.js';
 import type { Engine } from '../../native/engine.js';
 import { runtimeTitle } from '../../options/backend-table.js';
 import { buildBridge } from '../discovery/bridge.js';
-import type { LoadedRuntime, RuntimeDescriptor } from '../discovery/runtime.js';
+import type { LoadedRuntimeInfo, RuntimeDescriptor } from '../discovery/runtime.js';
 import type { TensorRtInstallation } from './headers.js';
 import { findHeaders } from './headers.js';
 
@@ -50,7 +50,7 @@ async function findIn(folder: string, pattern: RegExp): Promise<string | undefin
 export function describeTensorRt({
   library,
   version,
-}: Pick<LoadedRuntime, 'library' | 'version'>): TensorRtInstallation {
+}: Pick<LoadedRuntimeInfo, 'library' | 'version'>): TensorRtInstallation {
   const isRtx = basename(library).includes('_rtx');
   const name = `TensorRT ${isRtx ? 'for RTX ' : ''}${version}`;
   return { name, version, library, isRtx, lowersPrecision: !isRtx && version.startsWith('10.') };

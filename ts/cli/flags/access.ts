@@ -7,7 +7,7 @@ import { isKey, KEY_FORM, KEY_VARIABLES } from '../../base/rules.js';
 import { BOOL, type Flag, flag, text } from '../../options/arguments.js';
 import type { ApiKeys } from '../../options/keys.js';
 import type { TlsOptions } from '../../options/tls.js';
-import { type ParseState, setterFor } from './state.js';
+import { type PartlyParsedServeOptions, setterFor } from './state.js';
 
 const TITLES = { http: 'HTTP', grpc: 'gRPC' };
 
@@ -16,7 +16,7 @@ const KEY_SOURCES = [
   { permission: 'control', name: 'control-key-file', variable: KEY_VARIABLES.control, purpose: 'change the server' },
 ] as const;
 
-export function tlsFlags(kind: keyof typeof TITLES): Flag<ParseState>[] {
+export function tlsFlags(kind: keyof typeof TITLES): Flag<PartlyParsedServeOptions>[] {
   const tlsFlag = setterFor(({ tls }) => tls[kind]);
   const files = `--${kind}-server-cert and --${kind}-server-key`;
   return [
@@ -28,7 +28,7 @@ export function tlsFlags(kind: keyof typeof TITLES): Flag<ParseState>[] {
   ];
 }
 
-export function readTls({ tls, notices }: ParseState, kind: keyof typeof TITLES): TlsOptions | undefined {
+export function readTls({ tls, notices }: PartlyParsedServeOptions, kind: keyof typeof TITLES): TlsOptions | undefined {
   const { enabled, mutual, cert, key, ca } = tls[kind];
   const title = TITLES[kind];
   if (!enabled && !mutual) {
@@ -47,12 +47,12 @@ export function readTls({ tls, notices }: ParseState, kind: keyof typeof TITLES)
   };
 }
 
-export const KEY_FLAGS: Flag<ParseState>[] = KEY_SOURCES.map(({ permission, name, variable, purpose }) =>
+export const KEY_FLAGS: Flag<PartlyParsedServeOptions>[] = KEY_SOURCES.map(({ permission, name, variable, purpose }) =>
   flag(
     name,
     text('PATH'),
     `Callers need one of its keys to ${purpose}. It has one on each line, as ${variable} has between commas.`,
-    ({ server }: ParseState, path) => {
+    ({ server }: PartlyParsedServeOptions, path) => {
       server.apiKeys = addKeys(server.apiKeys, permission, readSecret(name, path), `--${name}=${path}`);
     },
   ),

@@ -4,16 +4,16 @@ import { invalid } from '../../base/errors.js';
 import { BOOL, type Flag } from '../../options/arguments.js';
 import { DEFAULT_PORTS } from '../../options/listen.js';
 import { readTls } from './access.js';
-import { fromTriton, type ParseState, setterFor } from './state.js';
+import { fromTriton, type PartlyParsedServeOptions, setterFor } from './state.js';
 
 const allowedFlag = setterFor(({ allowed }) => allowed);
 
-export function allowPortFlag(kind: keyof typeof DEFAULT_PORTS): Flag<ParseState> {
+export function allowPortFlag(kind: keyof typeof DEFAULT_PORTS): Flag<PartlyParsedServeOptions> {
   return fromTriton(allowedFlag(`allow-${kind}`, kind, BOOL, 'Open this port. Default: true'));
 }
 
 /** Returns each allowed port its number, and reads the TLS files. */
-export function finishPorts(state: ParseState): void {
+export function finishPorts(state: PartlyParsedServeOptions): void {
   const { listen, allowed } = state;
   if (!allowed.http && !allowed.grpc) throw invalid('--allow-http=false and --allow-grpc=false leave nothing to serve');
   for (const kind of ['http', 'grpc', 'metrics'] as const)

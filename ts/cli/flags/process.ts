@@ -4,14 +4,14 @@ import { parseBoolean } from '../../base/boolean.js';
 import { LOG_FORMATS } from '../../base/logger.js';
 import { BOOL, choice, convert, count, type Flag, type FlagValueType, text } from '../../options/arguments.js';
 import { DEFAULT_CLOSE_TIMEOUT_MS } from '../../server/frontend.js';
-import { fromTriton, type ParseState, setterFor } from './state.js';
+import { fromTriton, type PartlyParsedServeOptions, setterFor } from './state.js';
 
 const commandFlag = setterFor((state) => state);
 const logFlag = setterFor(({ log }) => log);
 
 const SECONDS_AS_MS = convert(count('SECONDS'), (seconds) => seconds * 1000);
 
-export const LIFECYCLE_FLAGS: Flag<ParseState>[] = [
+export const LIFECYCLE_FLAGS: Flag<PartlyParsedServeOptions>[] = [
   commandFlag(
     'listen-before-load',
     'listensFirst',
@@ -40,7 +40,7 @@ const VERBOSITY: FlagValueType<number> = {
   parse: (value) => count('', 0, 2 ** 32 - 1).parse(value) ?? { true: 1, false: 0 }[String(parseBoolean(value))],
 };
 
-export const LOG_FLAGS: Flag<ParseState>[] = [
+export const LOG_FLAGS: Flag<PartlyParsedServeOptions>[] = [
   logFlag('log-verbose', 'verbose', VERBOSITY, "Above 0, also log the runtimes' own messages. Default: 0"),
   logFlag('log-info', 'info', BOOL, 'Likewise --log-warning and --log-error. Default: true'),
   logFlag('log-warning', 'warning', BOOL),

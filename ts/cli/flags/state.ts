@@ -5,8 +5,8 @@ import { type Flag, type FlagValueType, flag } from '../../options/arguments.js'
 import type { ListenOptions } from '../../options/listen.js';
 import type { ServerOptions } from '../../options/options.js';
 
-/** A parsed command line of `nereid serve`. */
-export interface ParsedServeFlags {
+/** The finished options of `nereid serve`: those of the server, its ports, its log and its shutdown. */
+export interface ServeOptions {
   server: ServerOptions;
   listen: ListenOptions;
   log: Partial<LogSettings>;
@@ -17,8 +17,8 @@ export interface ParsedServeFlags {
   notices: string[];
 }
 
-/** A `ParsedServeFlags` while it is being parsed, with the values that can be interpreted only after the last flag. */
-export interface ParseState extends ParsedServeFlags {
+/** A `ServeOptions` while it is being parsed, with the values that can be interpreted only after the last flag. */
+export interface PartlyParsedServeOptions extends ServeOptions {
   strictModelConfig?: boolean;
   /** The ports that `--allow-http` and its like leave on. */
   allowed: { http: boolean; grpc: boolean; metrics: boolean };
@@ -29,17 +29,17 @@ export interface ParseState extends ParsedServeFlags {
 }
 
 /** Returns a function that makes flags, each of which sets one key of the object that `part` selects. */
-export function setterFor<Part extends object>(part: (state: ParseState) => Part) {
+export function setterFor<Part extends object>(part: (state: PartlyParsedServeOptions) => Part) {
   return <Key extends keyof Part>(
     name: string,
     key: Key,
     type: FlagValueType<Part[Key]>,
     help?: string,
-  ): Flag<ParseState> =>
-    flag(name, type, help, (state: ParseState, value) => Object.assign(part(state), { [key]: value }));
+  ): Flag<PartlyParsedServeOptions> =>
+    flag(name, type, help, (state: PartlyParsedServeOptions, value) => Object.assign(part(state), { [key]: value }));
 }
 
 /** Marks a flag that tritonserver has too, so that any unambiguous prefix stands for it. */
-export function fromTriton(known: Flag<ParseState>): Flag<ParseState> {
+export function fromTriton(known: Flag<PartlyParsedServeOptions>): Flag<PartlyParsedServeOptions> {
   return { ...known, takesPrefix: true };
 }

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { invalid } from '../../base/errors.js';
 import type { Engine } from '../../native/engine.js';
 import { chooseEvictions, decideOutOfMemory, mustAwaitDrain } from './policy/eviction.js';
-import type { ResidentModel } from './policy/residents.js';
+import type { ResidentModelUsage } from './policy/residents.js';
 import type { ModelRegistry } from './registry.js';
 
 /** How long a load waits for the open streams of a model that it evicts, before it may go ahead beside them. */
@@ -58,7 +58,7 @@ export class Evictor {
     return Promise.race(this.#draining.keys());
   }
 
-  #candidates(except: string): Iterable<ResidentModel> {
+  #candidates(except: string): Iterable<ResidentModelUsage> {
     return this.#registry.residents.inEvictionOrder(except, this.#engine.monitoring.lastUse);
   }
 }

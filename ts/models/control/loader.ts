@@ -1,7 +1,7 @@
 /** Carries out one load: asks the policy whether it is needed, fetches the files, stages the model and publishes it. */
 
-import type { MemberLookup } from '../../backends/backend.js';
-import type { SharedLoadContext } from '../../backends/context.js';
+import type { MemberVersionsLookup } from '../../backends/backend.js';
+import type { ServerContext } from '../../backends/context.js';
 import { isOutOfMemory } from '../../backends/discovery/runtime.js';
 import { DiagnosticCollector } from '../../base/diagnostic.js';
 import type { LoadError } from '../../base/errors.js';
@@ -11,11 +11,11 @@ import type { ModelStatus } from '../../protocol/model-status.js';
 import { fingerprint as fingerprintOf } from '../../repository/contents.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import { StorageError } from '../../repository/storage/error.js';
-import type { LocalCopy } from '../../repository/storage/folder.js';
-import { discard, type StagedLoad, stageModel } from '../load/load.js';
+import type { LocalModelCopy } from '../../repository/storage/folder.js';
+import { discard, type ModelStagingResult, stageModel } from '../load/load.js';
 import type { Evictor } from './evictor.js';
 import type { LoadQueue } from './load-queue.js';
-import { type LoadedMembers, loadMembers, noMembers } from './members.js';
+import { loadMembers, type MemberNamesAndLookup, noMembers } from './members.js';
 import { ensemblesToReload } from './policy/ensembles.js';
 import { decideLoad, isSatisfied, type LoadCondition } from './policy/loading.js';
 import type { ModelRecord, ModelRegistry } from './registry.js';
@@ -31,7 +31,7 @@ export interface LoadOptions {
   /** The code of a model that has no folder. */
   definition?: ModelDefinition;
   /** The folder of files that came with the load request. The load releases it when it is no longer needed. */
-  upload?: LocalCopy;
+  upload?: LocalModelCopy;
   /** The fingerprint that a poll saw. The load fails unless the folder still has it at the end. */
   polledFingerprint?: string | undefined;
   /** The condition under which the load goes ahead. The default is `if-changed`. */
@@ -41,16 +41,16 @@ export interface LoadOptions {
 }
 
 /** What a load gathers before it takes a slot, so that waiting for these holds up no other load. */
-interface LoadPrerequisites {
+interface FetchedFilesAndMembers {
   /** The folder's fingerprint. Unset if a config, files or code came with the load request. */
   fingerprint: string | undefined;
-  members: LoadedMembers;
+  members: MemberNamesAndLookup;
   /** The model's files, if they were downloaded or uploaded. */
-  copy: LocalCopy | undefined;
+  copy: LocalModelCopy | undefined;
 }
 
 export class ModelLoader {
-  readonly #context: SharedLoadContext;
+  readonly #context: ServerContext;
   readonly #registry: ModelRegistry;
   readonly #queue: LoadQueue;
   readonly #scanner: RepositoryScanner;
@@ -58,7 +58,7 @@ export class ModelLoader {
   readonly #evictor: Evictor | undefined;
 
   constructor(
-    context: SharedLoadContext,
+    context: ServerContext,
     registry: ModelRegistry,
     queue: LoadQueue,
     scanner: RepositoryScanner,
@@ -105,7 +105,7 @@ export class ModelLoader {
     }
   }
 
-  #loadMembers(folder: ModelFolder, options: LoadOptions): Promise<LoadedMembers> {
+  #loadMembers(folder: ModelFolder, options: LoadOptions): Promise<MemberNamesAndLookup> {
     const { config, polledFingerprint, when = 'if-changed' } = options;
     const ensemble = { when, isPolled: Boolean(polledFingerprint) };
     return loadMembers(folder, config, ensemble, {
@@ -127,7 +127,7 @@ export class ModelLoader {
   }
 
   /** Stages the model in a load slot, while any earlier load of it keeps serving, and then switches the traffic. */
-  async #replace(folder: ModelFolder, options: LoadOptions, inputs: LoadPrerequisites): Promise<ModelStatus> {
+  async #replace(folder: ModelFolder, options: LoadOptions, inputs: FetchedFilesAndMembers): Promise<ModelStatus> {
     const { fingerprint, members, copy } = inputs;
     const interfaceBefore = describeInterface(this.#registry.get(folder.name));
     const { status, retired } = await this.#queue.inSlot(async () => {
@@ -162,7 +162,11 @@ export class ModelLoader {
   }
 
   /** Stages a model. In lazy mode it tries again after running out of memory, for as long as more can be freed. */
-  async #stage(folder: ModelFolder, { config, definition }: LoadOptions, members: MemberLookup): Promise<StagedLoad> {
+  async #stage(
+    folder: ModelFolder,
+    { config, definition }: LoadOptions,
+    members: MemberVersionsLookup,
+  ): Promise<ModelStagingResult> {
     const makeRoom = async (bytes: number) => this.#evictor?.makeRoom(folder.name, bytes);
     for (;;) {
       const staged = await stageModel({ folder, config, definition, members, makeRoom }, this.#context);
@@ -173,11 +177,11 @@ export class ModelLoader {
 
   /** Fails a polled load whose files changed while it was staged, since it may have read a mix of old and new. */
   async #discardIfChanged(
-    staged: StagedLoad,
+    staged: ModelStagingResult,
     folder: ModelFolder,
     { polledFingerprint }: LoadOptions,
-    copy: LocalCopy | undefined,
-  ): Promise<StagedLoad> {
+    copy: LocalModelCopy | undefined,
+  ): Promise<ModelStagingResult> {
     if (polledFingerprint === (copy?.fingerprint ?? (await fingerprintOf(folder)))) return staged;
     const report = new DiagnosticCollector();
     const problem = `the files of model '${folder.name}' changed while it loaded`;

@@ -1,6 +1,6 @@
 /** The entry point for model control: every load and unload comes through here, whatever its cause. */
 
-import type { SharedLoadContext } from '../../backends/context.js';
+import type { ServerContext } from '../../backends/context.js';
 import { invalid, LoadError, NereidError } from '../../base/errors.js';
 import { show } from '../../base/rules.js';
 import { usableMemory } from '../../options/limits.js';
@@ -9,7 +9,7 @@ import type { ModelStatus, UnloadCause } from '../../protocol/model-status.js';
 import type { IndexEntry, UnloadOptions } from '../../protocol/types.js';
 import { fingerprint } from '../../repository/contents.js';
 import type { ModelFolder } from '../../repository/folder.js';
-import { Repositories } from '../../repository/storage/repositories.js';
+import { RepositorySet } from '../../repository/storage/repositories.js';
 import { Evictor } from './evictor.js';
 import { LoadQueue } from './load-queue.js';
 import { type LoadOptions, ModelLoader, UNKNOWN_FINGERPRINT } from './loader.js';
@@ -22,22 +22,22 @@ import { RepositoryScanner } from './scanner.js';
 
 export class ModelManager {
   readonly registry: ModelRegistry;
-  readonly repositories: Repositories;
+  readonly repositories: RepositorySet;
   /** The most bytes that loaded models may take. Set only in lazy mode. */
   readonly budget: number | undefined;
-  readonly #context: SharedLoadContext;
+  readonly #context: ServerContext;
   readonly #queue: LoadQueue;
   readonly #scanner: RepositoryScanner;
   readonly #loader: ModelLoader;
   /** The loads that requests in lazy mode are waiting for, by model. */
   readonly #lazyLoads = new Map<string, Promise<unknown>>();
 
-  constructor(context: SharedLoadContext) {
+  constructor(context: ServerContext) {
     const { modelControlMode, modelMemoryByteSize, modelLoadThreadCount } = context.settings;
     const gpuBytes = context.gpus.map(({ memoryBytes }) => memoryBytes);
     this.#context = context;
     this.registry = new ModelRegistry(context);
-    this.repositories = Repositories.of(context.settings);
+    this.repositories = RepositorySet.of(context.settings);
     this.budget =
       modelControlMode === 'lazy' ? (modelMemoryByteSize ?? defaultBudget(gpuBytes, usableMemory())) : undefined;
     // Under a budget only one load runs at a time, so that it is free to evict any other model.

@@ -1,28 +1,28 @@
 /** Loads an ensemble's members, the models that its steps call, ahead of the ensemble itself. */
 
-import type { MemberLookup } from '../../backends/backend.js';
+import type { MemberVersionsLookup } from '../../backends/backend.js';
 import { DiagnosticCollector } from '../../base/diagnostic.js';
 import { LoadError } from '../../base/errors.js';
 import { suggest } from '../../base/suggest.js';
 import { membersOf } from '../../config/ensemble.js';
-import type { Settings } from '../../options/options.js';
+import type { ResolvedServerOptions } from '../../options/options.js';
 import { type ModelFolder, type ReadModelOptions, readModel } from '../../repository/folder.js';
-import { decideMemberLoad, type EnsembleLoadTrigger } from './policy/ensembles.js';
+import { decideMemberLoad, type EnsembleLoadMode } from './policy/ensembles.js';
 import type { LoadCondition } from './policy/loading.js';
 import { isPinned } from './policy/state.js';
 import type { ModelRegistry } from './registry.js';
 import type { RepositoryScanner } from './scanner.js';
 
 /** An ensemble's members, after each has had its chance to load. */
-export interface LoadedMembers {
+export interface MemberNamesAndLookup {
   /** The members' names. Empty for a model that is not an ensemble. */
   names: string[];
-  lookUp: MemberLookup;
+  lookUp: MemberVersionsLookup;
 }
 
 /** What `loadMembers` needs of the model manager. */
 export interface MemberLoadContext {
-  settings: Settings;
+  settings: ResolvedServerOptions;
   registry: ModelRegistry;
   scanner: RepositoryScanner;
   load(member: ModelFolder, when: LoadCondition): Promise<unknown>;
@@ -35,9 +35,9 @@ export interface MemberLoadContext {
 export async function loadMembers(
   folder: ModelFolder,
   config: string | undefined,
-  ensemble: EnsembleLoadTrigger,
+  ensemble: EnsembleLoadMode,
   { settings, registry, scanner, load }: MemberLoadContext,
-): Promise<LoadedMembers> {
+): Promise<MemberNamesAndLookup> {
   const names = await readMembers(folder, { ...settings, config });
   if (names.length === 0) return noMembers(registry);
   const cycle = await findCycle([folder.name], names, async (name) => {
@@ -68,12 +68,12 @@ export async function loadMembers(
   };
 }
 
-/** The `LoadedMembers` of a model whose config names none. */
-export function noMembers(registry: ModelRegistry): LoadedMembers {
+/** The `MemberNamesAndLookup` of a model whose config names none. */
+export function noMembers(registry: ModelRegistry): MemberNamesAndLookup {
   return { names: [], lookUp: (name) => lookUp(registry, name) };
 }
 
-function lookUp(registry: ModelRegistry, name: string): ReturnType<MemberLookup> {
+function lookUp(registry: ModelRegistry, name: string): ReturnType<MemberVersionsLookup> {
   const { versions, error, reason = 'it is not loaded' } = registry.get(name) ?? {};
   const failure = error?.diagnostics[0];
   return (

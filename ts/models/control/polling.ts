@@ -2,7 +2,7 @@
 
 import { LoadError, messageOf } from '../../base/errors.js';
 import { forEachInSlices } from '../../base/time-slices.js';
-import type { Settings } from '../../options/options.js';
+import type { ResolvedServerOptions } from '../../options/options.js';
 import { fingerprint as fingerprintOf } from '../../repository/contents.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import type { ModelManager } from './manager.js';
@@ -11,9 +11,9 @@ import { decidePoll, modelsToPoll, pollDelayMs, REMOVED } from './policy/polling
 /** How many folders on the disk are read at once. Node handles all the reads that have ended in one turn of its loop. */
 const LOCAL_POLLS_AT_ONCE = 8;
 
-export class Poller {
+export class RepositoryPoller {
   readonly #manager: ModelManager;
-  readonly #settings: Settings;
+  readonly #settings: ResolvedServerOptions;
   /** The fingerprints of the changed folders that are waiting to settle, by model. */
   #pending = new Map<string, string>();
   /** The error messages of the current poll and of the one before it. */
@@ -21,7 +21,7 @@ export class Poller {
   #timer: NodeJS.Timeout | undefined;
   #isStopped = false;
 
-  constructor(manager: ModelManager, settings: Settings) {
+  constructor(manager: ModelManager, settings: ResolvedServerOptions) {
     this.#manager = manager;
     this.#settings = settings;
     this.#schedule();

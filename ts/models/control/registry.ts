@@ -1,8 +1,8 @@
 /** Keeps a record of every model whose load was attempted, and keeps the engine's served models in step with it. */
 
 import { EventEmitter } from 'node:events';
-import type { EnsembleMember } from '../../backends/backend.js';
-import type { SharedLoadContext } from '../../backends/context.js';
+import type { MemberModelInfo } from '../../backends/backend.js';
+import type { ServerContext } from '../../backends/context.js';
 import { LoadError } from '../../base/errors.js';
 import { logDiagnostics } from '../../base/logger.js';
 import { partitionPoint } from '../../base/sorted.js';
@@ -11,12 +11,12 @@ import type { ModelStatus, ServerEvents, UnloadCause } from '../../protocol/mode
 import type { IndexEntry } from '../../protocol/types.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import type { ScratchFolder } from '../../repository/scratch.js';
-import type { LocalCopy } from '../../repository/storage/folder.js';
-import { removeSnapshots, type StagedLoad } from '../load/load.js';
+import type { LocalModelCopy } from '../../repository/storage/folder.js';
+import { type ModelStagingResult, removeSnapshots } from '../load/load.js';
 import { nextFailure } from './policy/loading.js';
 import { isServerReady } from './policy/readiness.js';
-import { ResidentModels } from './policy/residents.js';
-import { isPinned, type LoadFailure, type ModelControlState } from './policy/state.js';
+import { ResidentModelLru } from './policy/residents.js';
+import { isPinned, type LoadBackoffState, type ModelControlState } from './policy/state.js';
 
 /** The reason that the index gives for a model in several repositories, in Triton's wording. */
 const DUPLICATE_REASON = 'model appears in two or more repositories';
@@ -35,9 +35,9 @@ export interface ModelRecord extends ModelControlState {
   /** The error of the load that `failure` describes. */
   error?: LoadError;
   triedFingerprint?: string | undefined;
-  failure?: LoadFailure;
+  failure?: LoadBackoffState;
   serving?: ServedModelInfo;
-  versions?: Map<string, EnsembleMember>;
+  versions?: Map<string, MemberModelInfo>;
   isImplicit?: boolean;
 }
 
@@ -57,7 +57,7 @@ export interface ServedModelInfo {
   /** The private copies of the model's files, from which its worker processes start. */
   snapshots: ScratchFolder[];
   /** The model's files, if they were downloaded or uploaded. */
-  copy: LocalCopy | undefined;
+  copy: LocalModelCopy | undefined;
   /** Loads the model again from the same folder, with whatever came with its load request. */
   reload(): Promise<unknown>;
 }
@@ -65,20 +65,20 @@ export interface ServedModelInfo {
 export class ModelRegistry {
   readonly events = new EventEmitter<ServerEvents>();
   /** The serving models that take memory. */
-  readonly residents = new ResidentModels();
+  readonly residents = new ResidentModelLru();
   readonly #records = new Map<string, ModelRecord>();
   /** The same records, sorted by name. */
   readonly #sorted: ModelRecord[] = [];
   /** The records that have each model among their `members`, by the member's name. */
   readonly #callers = new Map<string, Set<ModelRecord>>();
-  readonly #context: SharedLoadContext;
+  readonly #context: ServerContext;
   /**
    * The models whose failure at start keeps the server unready. Unset until the start is over. Later failures never
    * block.
    */
   #blockers: Set<string> | undefined;
 
-  constructor(context: SharedLoadContext) {
+  constructor(context: ServerContext) {
     this.#context = context;
   }
 
@@ -130,7 +130,11 @@ export class ModelRegistry {
   }
 
   /** Switches a model's traffic to its staged versions, and resolves when the old versions are gone. */
-  async publish(record: ModelRecord, { status, models, traits }: StagedLoad, serving: ServedModelInfo): Promise<void> {
+  async publish(
+    record: ModelRecord,
+    { status, models, traits }: ModelStagingResult,
+    serving: ServedModelInfo,
+  ): Promise<void> {
     const { engine, settings } = this.#context;
     const retired = engine.models.publish(status.name, models);
     const old = record.serving;

@@ -1,13 +1,13 @@
 import { DiagnosticCollector } from '../../base/diagnostic.js';
 import { NereidError } from '../../base/errors.js';
 import type { ModelFolder } from '../../repository/folder.js';
-import type { Repositories } from '../../repository/storage/repositories.js';
+import type { RepositorySet } from '../../repository/storage/repositories.js';
 
 /** Finds the model folders of a running server's repositories. Each call throws if a repository cannot be read. */
 export class RepositoryScanner {
-  readonly #repositories: Repositories;
+  readonly #repositories: RepositorySet;
 
-  constructor(repositories: Repositories) {
+  constructor(repositories: RepositorySet) {
     this.#repositories = repositories;
   }
 

@@ -7,17 +7,21 @@ import { LoadError } from '../../base/errors.js';
 import { kindOf } from '../../base/files.js';
 import { logDiagnostics } from '../../base/logger.js';
 import { suggest } from '../../base/suggest.js';
-import type { Settings } from '../../options/options.js';
+import type { ResolvedServerOptions } from '../../options/options.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import { reportTo } from '../../repository/storage/error.js';
-import { Repositories } from '../../repository/storage/repositories.js';
+import { RepositorySet } from '../../repository/storage/repositories.js';
 import { isUrl } from '../../repository/storage/url.js';
 import type { ModelManager } from './manager.js';
 import { decideStartup } from './policy/readiness.js';
 import { statusTable } from './status-table.js';
 
 /** Loads the models in `folders`. It throws a `LoadError` if the failures should keep the server from starting. */
-export async function loadAtStart(manager: ModelManager, folders: ModelFolder[], settings: Settings): Promise<void> {
+export async function loadAtStart(
+  manager: ModelManager,
+  folders: ModelFolder[],
+  settings: ResolvedServerOptions,
+): Promise<void> {
   const failures: LoadError[] = [];
   const keep = (error: unknown) => (error instanceof LoadError ? failures.push(error) : Promise.reject(error));
   await Promise.all(folders.map((folder) => manager.loadFolder(folder, { when: 'lazily' }).catch(keep)));
@@ -34,7 +38,10 @@ export async function loadAtStart(manager: ModelManager, folders: ModelFolder[],
 }
 
 /** Lists the models that the options select and downloads those in buckets, for a command that reads their files. */
-export function findModels(settings: Settings, report = new DiagnosticCollector()): Promise<ModelFolder[]> {
+export function findModels(
+  settings: ResolvedServerOptions,
+  report = new DiagnosticCollector(),
+): Promise<ModelFolder[]> {
   const download = async (folder: ModelFolder) => {
     const copy = await folder.remote?.copy().catch(reportTo(report));
     return copy ? { ...folder, path: copy.path } : folder;
@@ -47,11 +54,11 @@ export function findModels(settings: Settings, report = new DiagnosticCollector(
  * model.
  */
 export async function listModels(
-  settings: Settings,
+  settings: ResolvedServerOptions,
   report = new DiagnosticCollector(),
   prepare = async (folder: ModelFolder) => folder,
 ): Promise<ModelFolder[]> {
-  const found = await Repositories.of(settings).scan(report);
+  const found = await RepositorySet.of(settings).scan(report);
   const chosen = chooseModels(found, settings.models, report);
   const folders = report.failed ? chosen : await Promise.all(chosen.map(prepare));
   if (found.length === 0 && !report.failed) {
@@ -83,7 +90,7 @@ function chooseModels(
 
 async function warnOfUnusedOptions(
   folders: ModelFolder[],
-  settings: Settings,
+  settings: ResolvedServerOptions,
   report: DiagnosticCollector,
 ): Promise<void> {
   for (const name of Object.keys(settings.backendConfig).filter((key) => ![...BACKEND_NAMES, '*'].includes(key))) {

@@ -1,17 +1,17 @@
 /** Notices about configs that load and work, but could be faster. */
 
-import type { Backend, BackendContext } from '../../backends/backend.js';
+import type { Backend, BackendConfigureContext } from '../../backends/backend.js';
 import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { printTensor } from '../../config/print.js';
-import { at, isWritten, type ModelConfig, type ModelTensor } from '../../config/schema.js';
+import { at, isWritten, type ModelConfig, type TensorConfig } from '../../config/schema.js';
 import { looksBatchable, withDims } from '../../config/signature.js';
 import { coreCount } from '../../native/process.js';
-import type { PlanSource } from '../plan/source.js';
+import type { ModelPlanInputs } from '../plan/source.js';
 
 const SUGGESTED_BATCH_SIZE = 8;
 
 export function adviseOnThreads(
-  { config, parameters, report }: BackendContext,
+  { config, parameters, report }: BackendConfigureContext,
   { threadsParameter: key }: Backend,
 ): void {
   const groups = config.instance_group.filter(({ kind }) => kind === 'KIND_CPU' || kind === 'KIND_AUTO');
@@ -42,7 +42,7 @@ export function adviseOnThreads(
 /**
  * Suggests `max_batch_size` for a model that could batch and does not. `written` is the config before auto-completion.
  */
-export function adviseOnBatching(written: ModelConfig, source: PlanSource, report: DiagnosticCollector): void {
+export function adviseOnBatching(written: ModelConfig, source: ModelPlanInputs, report: DiagnosticCollector): void {
   const { config, backend, signature, settings, mixesRows, dependsOnBatch, rowDoubt } = source;
   const isBatchingOff = settings.batching === 'off' || config.sequence_batching || backend.merges === 'never';
   if (
@@ -61,7 +61,7 @@ export function adviseOnBatching(written: ModelConfig, source: PlanSource, repor
       .filter(({ dims }) => dims.length > 0 && config.max_batch_size === 0)
       .map((tensor) => ({ side, tensor })),
   );
-  const hasVariableFirstAxis = (tensor: ModelTensor) => tensor.dims[0] === -1n && !tensor.reshape;
+  const hasVariableFirstAxis = (tensor: TensorConfig) => tensor.dims[0] === -1n && !tensor.reshape;
   if (!tensors.every(({ tensor }) => hasVariableFirstAxis(tensor))) return;
   const samples =
     config.max_batch_size === 0 && config.model_warmup.length > 0

@@ -3,7 +3,7 @@
 import type { Backend, ModelOpener } from '../../backends/backend.js';
 import { validateComplete } from '../../backends/complete-config.js';
 import { backendContext } from '../../backends/configure.js';
-import type { SharedLoadContext } from '../../backends/context.js';
+import type { ServerContext } from '../../backends/context.js';
 import { decideIsolation } from '../../backends/isolation/decide.js';
 import { isolate } from '../../backends/isolation/open.js';
 import type { ModelSettings } from '../../backends/model-settings.js';
@@ -38,7 +38,7 @@ export interface ConfigCheckInput {
 
 export function checkConfig(
   { config, backend, folder, gpus }: ConfigCheckInput,
-  load: SharedLoadContext,
+  load: ServerContext,
   report: DiagnosticCollector,
 ): ValidatedModelSetup | undefined {
   validateConfig(config, report);

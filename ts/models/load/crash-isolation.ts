@@ -1,6 +1,6 @@
 /** Isolates a model whose graph has an operator that a caller's values can crash, such as an integer division. */
 
-import type { ModelFile } from '../../backends/model-file.js';
+import type { InspectedModelFile } from '../../backends/model-file.js';
 import { onnx } from '../../backends/onnx/backend.js';
 import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import type { ValidatedModelSetup } from './check.js';
@@ -8,7 +8,7 @@ import type { ValidatedModelSetup } from './check.js';
 /** Moves an ONNX model with such an operator to worker processes, unless its config sets `nereid.isolation`. */
 export function isolateIfCrashable(
   checked: ValidatedModelSetup,
-  files: ModelFile[],
+  files: InspectedModelFile[],
   report: DiagnosticCollector,
 ): ValidatedModelSetup {
   const { config, backend, modelSettings, isIsolated, openIsolated } = checked;

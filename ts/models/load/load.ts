@@ -1,12 +1,12 @@
 /** Stages a model: opens and warms up all of its versions, or none, while any earlier load of it keeps serving. */
 
 import { join } from 'node:path';
-import type { Backend, EnsembleMember, MemberLookup, OpenedModel } from '../../backends/backend.js';
+import type { Backend, MemberModelInfo, MemberVersionsLookup, OpenedModel } from '../../backends/backend.js';
 import { completeConfig, validateComplete } from '../../backends/complete-config.js';
-import type { SharedLoadContext } from '../../backends/context.js';
+import type { ServerContext } from '../../backends/context.js';
 import { planGraphWarmups } from '../../backends/cuda-graphs.js';
 import { isOutOfMemory, OUT_OF_MEMORY_FIX } from '../../backends/discovery/runtime.js';
-import { findModelFile, type ModelFile } from '../../backends/model-file.js';
+import { findModelFile, type InspectedModelFile } from '../../backends/model-file.js';
 import { openOrReport } from '../../backends/open.js';
 import { findBackend } from '../../backends/registry.js';
 import { accelerated } from '../../backends/tensorrt/backend.js';
@@ -38,19 +38,19 @@ import { checkConfig, type ValidatedModelSetup } from './check.js';
 import { isolateIfCrashable } from './crash-isolation.js';
 import { instancesToOpen, placeInstances } from './placement.js';
 
-export interface LoadRequest {
+export interface StageModelRequest {
   folder: ModelFolder;
   /** A config in JSON that came with the load request, and replaces config.pbtxt. */
   config: string | undefined;
   /** The code of a model that was registered through the library, and has no folder. */
   definition: ModelDefinition | undefined;
-  members: MemberLookup;
+  members: MemberVersionsLookup;
   /** Called with the model's estimated size before any of it is opened. It throws to refuse the load. */
   makeRoom(bytes: number): Promise<void>;
 }
 
 /** The result of staging: a model that is ready for traffic and has none yet, or the diagnostics of its failure. */
-export interface StagedLoad {
+export interface ModelStagingResult {
   /** The state is `READY`, or `UNAVAILABLE` if the load failed, in which case `models` is empty. */
   status: ModelStatus;
   /** The engine's handle for each version. Each must be either published or discarded. */
@@ -59,12 +59,12 @@ export interface StagedLoad {
     bytes: number;
     labels: Record<string, string>;
     caches: boolean;
-    versions: Map<string, EnsembleMember>;
+    versions: Map<string, MemberModelInfo>;
     snapshots: ScratchFolder[];
   };
 }
 
-export async function stageModel(request: LoadRequest, context: SharedLoadContext): Promise<StagedLoad> {
+export async function stageModel(request: StageModelRequest, context: ServerContext): Promise<ModelStagingResult> {
   const first = new ModelLoadAttempt(request, context, true);
   const staged = await first.run();
   const failure = staged.status.diagnostics.find(({ severity }) => severity === 'error');
@@ -85,10 +85,10 @@ export async function removeSnapshots(holder: { snapshots: ScratchFolder[] } | u
 
 /** Frees a staged model's versions, and returns it as a failed load with `errors` added. */
 export async function discard(
-  staged: StagedLoad,
-  { engine }: SharedLoadContext,
+  staged: ModelStagingResult,
+  { engine }: ServerContext,
   errors: Diagnostic[] = [],
-): Promise<StagedLoad> {
+): Promise<ModelStagingResult> {
   await Promise.all(staged.models.map((model) => engine.models.discard(model)));
   await removeSnapshots(staged.traits);
   const diagnostics = [...errors, ...staged.status.diagnostics];
@@ -101,18 +101,24 @@ export async function discard(
  */
 class ModelLoadAttempt {
   triedAccelerator = false;
-  readonly #request: LoadRequest;
+  readonly #request: StageModelRequest;
   readonly #folder: ModelFolder;
-  readonly #context: SharedLoadContext;
+  readonly #context: ServerContext;
   readonly #mayAccelerate: boolean;
   readonly #report: DiagnosticCollector;
   readonly #staged: StagedModel[] = [];
   readonly #status: ModelStatus;
   /** The model files found so far, by path, so that each is inspected once however many instances use it. */
-  readonly #files = new Map<string, Promise<ModelFile | undefined>>();
-  readonly #traits: StagedLoad['traits'] = { bytes: 0, labels: {}, caches: false, versions: new Map(), snapshots: [] };
+  readonly #files = new Map<string, Promise<InspectedModelFile | undefined>>();
+  readonly #traits: ModelStagingResult['traits'] = {
+    bytes: 0,
+    labels: {},
+    caches: false,
+    versions: new Map(),
+    snapshots: [],
+  };
 
-  constructor(request: LoadRequest, context: SharedLoadContext, mayAccelerate: boolean) {
+  constructor(request: StageModelRequest, context: ServerContext, mayAccelerate: boolean) {
     const { folder } = request;
     this.#request = request;
     this.#folder = folder;
@@ -128,7 +134,7 @@ class ModelLoadAttempt {
     };
   }
 
-  async run(): Promise<StagedLoad> {
+  async run(): Promise<ModelStagingResult> {
     await this.#stageVersions().catch((error) => reportThrown(error, 'load-failed', this.#report));
     const staged = { status: this.#status, models: this.#staged, traits: this.#traits };
     return this.#report.failed ? discard(staged, this.#context) : staged;
@@ -178,8 +184,8 @@ class ModelLoadAttempt {
   /**
    * Finds each version's file. It runs before the runtime is loaded, so that a wrong file is reported even without one.
    */
-  async #findFiles({ config, backend }: ValidatedModelSetup, versions: bigint[]): Promise<ModelFile[]> {
-    const files: (ModelFile | undefined)[] = [];
+  async #findFiles({ config, backend }: ValidatedModelSetup, versions: bigint[]): Promise<InspectedModelFile[]> {
+    const files: (InspectedModelFile | undefined)[] = [];
     if (config.cc_model_filenames.size === 0)
       for (const version of versions) files.push(await this.#findFile(config, backend, version));
     return files.filter((file) => file !== undefined);
@@ -189,7 +195,7 @@ class ModelLoadAttempt {
    * Checks the config's tensors for a load that has already failed. An ONNX file's signature can be read with no
    * runtime.
    */
-  #checkUnopened({ config, modelSettings }: ValidatedModelSetup, files: ModelFile[]): void {
+  #checkUnopened({ config, modelSettings }: ValidatedModelSetup, files: InspectedModelFile[]): void {
     const own = this.#report.apart();
     for (const { signature } of files)
       if (signature) completeConfig(config, visibleSignature(config, signature), modelSettings, own);
@@ -222,7 +228,7 @@ class ModelLoadAttempt {
     backend: Backend,
     version: bigint,
     gpu?: number,
-  ): Promise<ModelFile | undefined> {
+  ): Promise<InspectedModelFile | undefined> {
     const kinds = backend.fileKinds?.(config);
     if (!kinds) return undefined;
     const capability = this.#context.gpus.find(({ ordinal }) => ordinal === gpu)?.computeCapability;

@@ -2,7 +2,7 @@
  * Decides which devices a model's instances run on. This loads its runtime, unless the model runs in worker processes.
  */
 
-import type { SharedLoadContext } from '../../backends/context.js';
+import type { ServerContext } from '../../backends/context.js';
 import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { completeInstanceGroups, type InstancePlacement, listInstances } from '../../config/instances.js';
 import { at } from '../../config/schema.js';
@@ -12,7 +12,7 @@ import type { ValidatedModelSetup } from './check.js';
 
 export async function placeInstances(
   checked: ValidatedModelSetup,
-  context: SharedLoadContext,
+  context: ServerContext,
   report: DiagnosticCollector,
 ): Promise<ValidatedModelSetup | undefined> {
   const { config } = checked;
@@ -33,7 +33,7 @@ export function instancesToOpen(setup: ValidatedModelSetup): InstancePlacement[]
 /** Returns whether instances with no `kind` should get a GPU, or undefined if the runtime cannot serve the model. */
 async function loadRuntime(
   { config, backend: { runtime, needsGpu, prefersGpu = false }, isIsolated }: ValidatedModelSetup,
-  { runtimes, gpus }: SharedLoadContext,
+  { runtimes, gpus }: ServerContext,
   report: DiagnosticCollector,
 ): Promise<boolean | undefined> {
   if (!runtime) return prefersGpu;

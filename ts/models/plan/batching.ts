@@ -4,7 +4,7 @@ import { planBuckets } from '../../backends/cuda-graphs.js';
 import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { at, isWritten, type ModelConfig } from '../../config/schema.js';
 import type { SchedulingPlan } from '../../native/addon.js';
-import type { PlanSource } from './source.js';
+import type { ModelPlanInputs } from './source.js';
 import { defaultMaxBatchTokens, findTokenTensors } from './tokens.js';
 
 type BatchingPlan = Pick<
@@ -12,7 +12,7 @@ type BatchingPlan = Pick<
   'merge' | 'triesBatches' | 'rowProbe' | 'onGpu' | 'takesFiller' | 'buckets' | 'maxBatchTokens' | 'boundsRunTime'
 >;
 
-export function planBatching(source: PlanSource, report: DiagnosticCollector): BatchingPlan {
+export function planBatching(source: ModelPlanInputs, report: DiagnosticCollector): BatchingPlan {
   const { config, backend, settings } = source;
   // A model that keeps its sequences' state itself must see each request exactly once.
   const mayRerun = !config.sequence_batching || config.sequence_batching.state.length > 0;
@@ -48,12 +48,12 @@ function isRagged({ input, batch_input }: ModelConfig): boolean {
  * Why a row depends on others in its batch. Unset for ragged inputs, since the analysis takes the first axis for the
  * batch.
  */
-function rowDependence({ config, dependsOnBatch }: PlanSource): string | undefined {
+function rowDependence({ config, dependsOnBatch }: ModelPlanInputs): string | undefined {
   return isRagged(config) ? undefined : dependsOnBatch;
 }
 
 /** Whether requests may be merged into one batch. `max_batch_size` alone is enough, since users expect it to batch. */
-function mayMerge(source: PlanSource, report: DiagnosticCollector): boolean {
+function mayMerge(source: ModelPlanInputs, report: DiagnosticCollector): boolean {
   const { config, backend, mixesRows, settings } = source;
   if (config.max_batch_size <= 1 || settings.batching === 'off' || backend.merges === 'never') return false;
   if (config.sequence_batching?.state.length && settings.batching === 'auto' && source.rowDoubt) {
@@ -80,7 +80,7 @@ function mayMerge(source: PlanSource, report: DiagnosticCollector): boolean {
   return false;
 }
 
-function mayMergeDependentRows(source: PlanSource, report: DiagnosticCollector): boolean {
+function mayMergeDependentRows(source: ModelPlanInputs, report: DiagnosticCollector): boolean {
   const { config, rowDoubt } = source;
   const found = rowDependence(source);
   if (asksForBatching(config)) {

@@ -1,10 +1,10 @@
-import type { EnsembleMember } from '../../backends/backend.js';
+import type { MemberModelInfo } from '../../backends/backend.js';
 import type { ModelPlan } from '../../native/addon.js';
-import type { PlanSource } from './source.js';
+import type { ModelPlanInputs } from './source.js';
 import { findTokenTensors } from './tokens.js';
 
 /** What the ensembles that call a model need to know of it. */
-export function describeMember(source: PlanSource, plan: ModelPlan): EnsembleMember {
+export function describeMember(source: ModelPlanInputs, plan: ModelPlan): MemberModelInfo {
   const { config, labels, backend, ensemble, dependsOnBatch } = source;
   const isBuiltInStep = Boolean(backend.isBuiltInStep);
   // A model that may batch different callers' rows is already trusted to keep them apart.

@@ -3,7 +3,7 @@
 import type { PaddingSettings } from '../../backends/padding-settings.js';
 import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { suggest } from '../../base/suggest.js';
-import { at, type ModelConfig, type ModelTensor } from '../../config/schema.js';
+import { at, type ModelConfig, type TensorConfig } from '../../config/schema.js';
 import type { TensorPlan } from '../../native/addon.js';
 
 /** Lengths from 16 upwards, with `count` evenly spaced lengths between each power of two and the next. */
@@ -39,7 +39,7 @@ export function planPadding(
       `${key} of model '${config.name}' ${problem}`,
       fix,
     );
-  const find = <T extends ModelTensor>(key: string, tensors: T[], name: string) =>
+  const find = <T extends TensorConfig>(key: string, tensors: T[], name: string) =>
     tensors.find((it) => it.name === name) ??
     fail(
       key,
@@ -49,7 +49,7 @@ export function planPadding(
         tensors.map((it) => it.name),
       ),
     );
-  const variableAxes = ({ dims }: ModelTensor) => dims.flatMap((size, index) => (size === -1n ? [index + 1] : []));
+  const variableAxes = ({ dims }: TensorConfig) => dims.flatMap((size, index) => (size === -1n ? [index + 1] : []));
 
   if (padding.values.size === 0) fail('nereid.pad', 'is missing', 'give each input that is padded its value');
   else if (config.max_batch_size === 0 || config.sequence_batching)

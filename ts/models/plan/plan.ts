@@ -6,7 +6,7 @@ import { wireType } from '../../config/datatypes.js';
 import { planHidden, visibleSignature } from '../../config/hidden-tensors.js';
 import { listInstances } from '../../config/instances.js';
 import { configToJson } from '../../config/json.js';
-import { at, create, type ModelQueuePolicy, type ModelTensor } from '../../config/schema.js';
+import { at, create, type ModelQueuePolicy, type TensorConfig } from '../../config/schema.js';
 import type { ModelPlan, QueuePlan, SchedulingPlan, TensorPlan } from '../../native/addon.js';
 import { planBatching } from './batching.js';
 import type { ModelDescription } from './description.js';
@@ -14,15 +14,15 @@ import { planFirstResponseBounds } from './metrics.js';
 import { planBounds, planPadding } from './padding.js';
 import { planClaims } from './rate-limit.js';
 import { planSequence, planSequenceDelay } from './sequence.js';
-import type { PlanSource } from './source.js';
+import type { ModelPlanInputs } from './source.js';
 import { sharesThreads } from './threads.js';
 import { findTokenTensors } from './tokens.js';
 
-export function makePlan(source: PlanSource, report: DiagnosticCollector): ModelPlan {
+export function makePlan(source: ModelPlanInputs, report: DiagnosticCollector): ModelPlan {
   const { config, version, labels, fixedBatch, ensemble } = source;
   const signature = visibleSignature(config, source.signature);
   const padding = planPadding(config, source.settings.padding, report);
-  const tensor = (written: ModelTensor, side: 'inputs' | 'outputs'): TensorPlan => {
+  const tensor = (written: TensorConfig, side: 'inputs' | 'outputs'): TensorPlan => {
     const rank = signature?.[side].find(({ name }) => name === written.name)?.dims?.length;
     const isShape = written.is_shape_tensor;
     const isScalar = rank === (config.max_batch_size > 0 && !isShape ? 1 : 0);
@@ -105,7 +105,7 @@ export function makePlan(source: PlanSource, report: DiagnosticCollector): Model
 }
 
 /** Triton refuses a request of too many rows, so by default only a pipeline that it could not load takes one. */
-function maySplit({ config, settings, ensemble }: PlanSource, report: DiagnosticCollector): boolean {
+function maySplit({ config, settings, ensemble }: ModelPlanInputs, report: DiagnosticCollector): boolean {
   if (!(settings.splits ?? (ensemble?.hasBuiltInStep && ensemble.treatsRowsApart))) return false;
   const obstacles = {
     'has no batch axis': config.max_batch_size === 0,
@@ -120,7 +120,7 @@ function maySplit({ config, settings, ensemble }: PlanSource, report: Diagnostic
   return false;
 }
 
-function mayCache({ config, server }: PlanSource, report: DiagnosticCollector): boolean {
+function mayCache({ config, server }: ModelPlanInputs, report: DiagnosticCollector): boolean {
   if (!config.response_cache?.enable || config.ensemble_scheduling || config.model_transaction_policy?.decoupled)
     return false;
   if (server.responseCacheByteSize > 0) return true;
@@ -129,7 +129,7 @@ function mayCache({ config, server }: PlanSource, report: DiagnosticCollector): 
   return false;
 }
 
-function planScheduling(source: PlanSource, report: DiagnosticCollector): SchedulingPlan {
+function planScheduling(source: ModelPlanInputs, report: DiagnosticCollector): SchedulingPlan {
   const { config } = source;
   const batching = config.dynamic_batching ?? create('ModelDynamicBatching');
   return {

@@ -2,10 +2,10 @@ import type { Backend, OpenedModel } from '../../backends/backend.js';
 import type { ModelSettings } from '../../backends/model-settings.js';
 import type { ModelConfig } from '../../config/schema.js';
 import type { ConstantTensor, Signature } from '../../native/addon.js';
-import type { Settings } from '../../options/options.js';
+import type { ResolvedServerOptions } from '../../options/options.js';
 
 /** Everything that a load has found out about one version of a model, from which its `ModelPlan` is made. */
-export interface PlanSource {
+export interface ModelPlanInputs {
   config: ModelConfig;
   backend: Backend;
   version: bigint;
@@ -23,5 +23,5 @@ export interface PlanSource {
   hasGraphs: boolean;
   isIsolated: boolean;
   labels: (string[] | undefined)[];
-  server: Settings;
+  server: ResolvedServerOptions;
 }

@@ -1,8 +1,8 @@
 /** Finds a text model's per-token tensors, so that the engine can run each text without the padding that it came with. */
 
-import type { TokenTensors } from '../../backends/backend.js';
-import type { ModelTensor } from '../../config/schema.js';
-import type { PlanSource } from './source.js';
+import type { PerTokenTensorNames } from '../../backends/backend.js';
+import type { TensorConfig } from '../../config/schema.js';
+import type { ModelPlanInputs } from './source.js';
 
 const MASKS = ['attention_mask', 'input_mask'];
 
@@ -12,10 +12,15 @@ const TOKEN_INPUTS = [...MASKS, 'input_ids', 'token_type_ids', 'segment_ids', 'p
 /** The tokens in a batch, by default. A CPU gains nothing from more, and a GPU little. */
 const DEFAULT_MAX_BATCH_TOKENS = { cpu: 2048, gpu: 16_384 };
 
-export function findTokenTensors({ config, backend, settings, ensemble }: PlanSource): TokenTensors | undefined {
+export function findTokenTensors({
+  config,
+  backend,
+  settings,
+  ensemble,
+}: ModelPlanInputs): PerTokenTensorNames | undefined {
   if (config.max_batch_size <= 1 || backend.merges || ensemble || config.sequence_batching) return undefined;
   const { padding } = settings;
-  const isVariable = ({ dims }: ModelTensor) => dims.includes(-1n);
+  const isVariable = ({ dims }: TensorConfig) => dims.includes(-1n);
   const inputs = config.input.filter((input) => (padding ? padding.values.has(input.name) : isVariable(input)));
   const outputs = config.output.filter((output) =>
     padding ? padding.axes.some(([name, axis]) => name === output.name && axis !== 'none') : isVariable(output),

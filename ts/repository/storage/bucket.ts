@@ -11,7 +11,7 @@ import type {
   StoreListing,
 } from '../../native/addon.js';
 import { createStoreCall } from '../../native/storage.js';
-import { ANONYMOUS, type BucketAccess, readNamedFile, trimValues } from './credentials/access.js';
+import { ANONYMOUS, type CredentialsAndEndpoint, readNamedFile, trimValues } from './credentials/access.js';
 import { findAccess } from './credentials/index.js';
 import { explain } from './explain.js';
 import type { StorageUrl } from './url.js';
@@ -24,12 +24,12 @@ const METADATA_TIMEOUT_MS = { first: 1000, later: 10_000 };
 
 interface BucketConnection {
   bucket: BucketHandle;
-  access: BucketAccess;
+  access: CredentialsAndEndpoint;
   /** Whether the connection is anonymous only because no metadata service answered. */
   isFallback: boolean;
 }
 
-export class Bucket {
+export class BucketClient {
   readonly #url: StorageUrl;
   readonly #logger: Logger;
   readonly #signal: AbortSignal;
@@ -91,7 +91,7 @@ export class Bucket {
     return this.#current;
   }
 
-  async #open(access: BucketAccess, isFallback = false): Promise<BucketConnection> {
+  async #open(access: CredentialsAndEndpoint, isFallback = false): Promise<BucketConnection> {
     const { scheme, bucket: name, text } = this.#url;
     const place = scheme === 'as' ? { container_name: name } : { bucket: name };
     const allow_http = String(access.endpoint?.startsWith('http:') ?? false);

@@ -1,7 +1,7 @@
 /** Turns a failed call to an object store into a `StorageError` with a cause and a fix. */
 
 import type { StoreFailure } from '../../native/addon.js';
-import type { BucketAccess } from './credentials/access.js';
+import type { CredentialsAndEndpoint } from './credentials/access.js';
 import { StorageError } from './error.js';
 import type { StorageUrl } from './url.js';
 
@@ -23,7 +23,7 @@ export function explain(
   { cause, message, key }: StoreFailure,
   url: StorageUrl,
   prefix: string,
-  access: BucketAccess,
+  access: CredentialsAndEndpoint,
 ): StorageError {
   const secrets = SECRET_SETTINGS.flatMap((name) => access.settings[name] ?? []);
   const reason = secrets.reduce((text, secret) => text.replaceAll(secret, '[secret]'), message);

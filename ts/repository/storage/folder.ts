@@ -8,7 +8,7 @@ import { closed, messageOf, NereidError } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
 import { showSize } from '../../base/size.js';
 import type { ObjectToDownload, StoredObject } from '../../native/addon.js';
-import type { Bucket } from './bucket.js';
+import type { BucketClient } from './bucket.js';
 import { cachedFileOf, digest, isIntact, linkOrCopy, prune, type RepositoryCache } from './cache.js';
 import { badKeyError, cacheError, ObjectChangedError } from './explain.js';
 import { FolderLock, markUsed } from './folder-lock.js';
@@ -20,19 +20,19 @@ const MAX_LISTINGS = 3;
 const MAX_NAME_BYTES = 255;
 
 /** The connection, cache and other state that all the model folders of one remote repository share. */
-export interface BucketContext {
+export interface RemoteRepositoryContext {
   /** The bucket's URL. */
   root: string;
-  bucket: Bucket;
+  bucket: BucketClient;
   cache: RepositoryCache;
   logger: Logger;
   signal: AbortSignal;
   /** The server's local copies that have not been released yet. */
-  copies: Set<LocalCopy>;
+  copies: Set<LocalModelCopy>;
 }
 
 /** A private local copy of a model's folder, downloaded or uploaded. Nothing changes it until it is released. */
-export interface LocalCopy {
+export interface LocalModelCopy {
   path: string;
   /** The fingerprint of the bucket listing that the copy was made from. Unset for uploaded files. */
   fingerprint: string | undefined;
@@ -48,16 +48,16 @@ export interface TemporaryFolder {
 }
 
 /**
- * Wraps local files as a `LocalCopy`, which stays in `copies` until it is released. `origin` replaces its path in
+ * Wraps local files as a `LocalModelCopy`, which stays in `copies` until it is released. `origin` replaces its path in
  * diagnostics.
  */
 export function trackCopy(
   { path, remove }: TemporaryFolder,
   origin: string,
-  copies: Set<LocalCopy>,
+  copies: Set<LocalModelCopy>,
   fingerprint?: string,
-): LocalCopy {
-  const copy: LocalCopy = {
+): LocalModelCopy {
+  const copy: LocalModelCopy = {
     path,
     fingerprint,
     relabel: (diagnostics) => {
@@ -77,12 +77,12 @@ export function trackCopy(
 
 type DownloadScope = 'whole' | 'configs';
 
-export class RemoteFolder {
+export class RemoteModelFolder {
   readonly url: string;
   readonly #prefix: string;
-  readonly #source: BucketContext;
+  readonly #source: RemoteRepositoryContext;
 
-  constructor(prefix: string, source: BucketContext) {
+  constructor(prefix: string, source: RemoteRepositoryContext) {
     this.url = `${source.root}/${prefix}`.slice(0, -1);
     this.#prefix = prefix;
     this.#source = source;
@@ -93,7 +93,7 @@ export class RemoteFolder {
   }
 
   /** Makes a local copy of the folder, downloading only the objects that the cache lacks. */
-  async copy(scope: DownloadScope = 'whole'): Promise<LocalCopy> {
+  async copy(scope: DownloadScope = 'whole'): Promise<LocalModelCopy> {
     try {
       const objects = await this.#lockObjects();
       return await this.#fetch(objects, scope).finally(() => objects.release());
@@ -127,7 +127,7 @@ export class RemoteFolder {
     throw closed();
   }
 
-  async #fetch(objects: FolderLock, scope: DownloadScope): Promise<LocalCopy> {
+  async #fetch(objects: FolderLock, scope: DownloadScope): Promise<LocalModelCopy> {
     await markUsed(objects.folder);
     for (let listings = 1; ; listings++) {
       const listed = await this.#list();
@@ -190,7 +190,7 @@ export class RemoteFolder {
     logger[level](`downloaded ${this.url}: ${amount}, in ${((performance.now() - began) / 1000).toFixed(1)} s`);
   }
 
-  async #assemble(files: ObjectToDownload[], fingerprint: string, objects: string): Promise<LocalCopy> {
+  async #assemble(files: ObjectToDownload[], fingerprint: string, objects: string): Promise<LocalModelCopy> {
     const { cache, copies } = this.#source;
     const lock = await cache.newCopy();
     const path = join(lock.folder, basename(this.url));

@@ -3,26 +3,27 @@
 import { DiagnosticCollector } from '../../base/diagnostic.js';
 import { nearest } from '../../base/suggest.js';
 import { forEachInSlices } from '../../base/time-slices.js';
-import type { Settings } from '../../options/options.js';
+import type { ResolvedServerOptions } from '../../options/options.js';
 import type { ModelFolder } from '../folder.js';
-import { type FoundFolders, IndexedRepository } from '../indexed.js';
+import { type FoldersAndDiagnostics, IndexedRepository } from '../indexed.js';
 import { LocalRepository } from '../local.js';
 import { repositoryPaths } from '../scan.js';
 import { reportTo } from './error.js';
-import { type LocalCopy, type TemporaryFolder, trackCopy } from './folder.js';
+import { type LocalModelCopy, type TemporaryFolder, trackCopy } from './folder.js';
 import { RemoteRepository } from './repository.js';
 import { isUrl, parseUrl } from './url.js';
 
-const BY_SETTINGS = new WeakMap<Settings, Repositories>();
+const BY_SETTINGS = new WeakMap<ResolvedServerOptions, RepositorySet>();
 
-export class Repositories {
-  readonly #settings: Settings;
+/** All of a server's repositories, local and remote. */
+export class RepositorySet {
+  readonly #settings: ResolvedServerOptions;
   readonly #locals = new Map<string, IndexedRepository>();
   readonly #remotes = new Map<string, IndexedRepository>();
-  readonly #copies = new Set<LocalCopy>();
+  readonly #copies = new Set<LocalModelCopy>();
   readonly #stop = new AbortController();
 
-  private constructor(settings: Settings) {
+  private constructor(settings: ResolvedServerOptions) {
     this.#settings = settings;
   }
 
@@ -30,8 +31,8 @@ export class Repositories {
    * The one instance for a server's settings, so that its first scan and its model manager share connections and
    * copies.
    */
-  static of(settings: Settings): Repositories {
-    const repositories = BY_SETTINGS.get(settings) ?? new Repositories(settings);
+  static of(settings: ResolvedServerOptions): RepositorySet {
+    const repositories = BY_SETTINGS.get(settings) ?? new RepositorySet(settings);
     BY_SETTINGS.set(settings, repositories);
     return repositories;
   }
@@ -57,7 +58,7 @@ export class Repositories {
    * Takes ownership of the files that were uploaded for model `name`, so that they are removed at shutdown at the
    * latest.
    */
-  adopt(files: TemporaryFolder, name: string): LocalCopy {
+  adopt(files: TemporaryFolder, name: string): LocalModelCopy {
     return trackCopy(files, name, this.#copies);
   }
 
@@ -73,7 +74,7 @@ export class Repositories {
 
   /** Reads every repository, and makes one folder with namesakes of those that share a name. */
   async #gather(
-    read: (repository: IndexedRepository) => Promise<FoundFolders>,
+    read: (repository: IndexedRepository) => Promise<FoldersAndDiagnostics>,
     report: DiagnosticCollector,
   ): Promise<ModelFolder[]> {
     const found = new Map<string, ModelFolder>();

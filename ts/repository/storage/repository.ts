@@ -4,21 +4,21 @@ import { basename, dirname } from 'node:path';
 import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { DEFAULT_FILES } from '../../config/platforms.js';
 import type { StoreListing } from '../../native/addon.js';
-import type { Settings } from '../../options/options.js';
+import type { ResolvedServerOptions } from '../../options/options.js';
 import type { ModelFolder } from '../folder.js';
-import type { ProbeResult, RepositoryContents, RepositorySource } from '../indexed.js';
+import type { ModelProbeResult, RepositoryScanResult, ScannableRepository } from '../indexed.js';
 import { isClutter } from '../layout.js';
 import { NO_MODELS, nameInConfig } from '../scan.js';
 import { isVersion } from '../versions.js';
-import { Bucket } from './bucket.js';
+import { BucketClient } from './bucket.js';
 import { digest, RepositoryCache } from './cache.js';
 import { reportTo, StorageError } from './error.js';
-import { type BucketContext, type LocalCopy, RemoteFolder } from './folder.js';
+import { type LocalModelCopy, RemoteModelFolder, type RemoteRepositoryContext } from './folder.js';
 import type { StorageUrl } from './url.js';
 
-export class RemoteRepository implements RepositorySource {
+export class RemoteRepository implements ScannableRepository {
   readonly #url: StorageUrl;
-  readonly #source: BucketContext;
+  readonly #source: RemoteRepositoryContext;
   readonly #inUse: () => string[];
   /** Whether an empty repository is an error. It is only in control mode `none`, where no model can be added later. */
   readonly #mustHaveModels: boolean;
@@ -28,16 +28,16 @@ export class RemoteRepository implements RepositorySource {
   /** `inUse` gives the URLs of all this server's repositories, whose cached files are kept. */
   constructor(
     url: StorageUrl,
-    { logger, modelControlMode }: Settings,
+    { logger, modelControlMode }: ResolvedServerOptions,
     signal: AbortSignal,
-    copies: Set<LocalCopy>,
+    copies: Set<LocalModelCopy>,
     inUse: () => string[],
   ) {
     this.#inUse = inUse;
     this.#url = url;
     this.#source = {
       root: url.root,
-      bucket: new Bucket(url, logger, signal),
+      bucket: new BucketClient(url, logger, signal),
       cache: new RepositoryCache(url),
       logger,
       signal,
@@ -46,11 +46,11 @@ export class RemoteRepository implements RepositorySource {
     this.#mustHaveModels = modelControlMode === 'none';
   }
 
-  async scan(report: DiagnosticCollector): Promise<RepositoryContents> {
+  async scan(report: DiagnosticCollector): Promise<RepositoryScanResult> {
     return (await this.#list(report).catch(reportTo(report))) ?? NO_MODELS;
   }
 
-  async probe(name: string, report: DiagnosticCollector): Promise<ProbeResult> {
+  async probe(name: string, report: DiagnosticCollector): Promise<ModelProbeResult> {
     // The store's client can read no key that has a control character.
     if (/\p{Cc}/u.test(name)) return 'absent';
     const prefix = `${this.#url.prefix}${name}/`;
@@ -70,7 +70,7 @@ export class RemoteRepository implements RepositorySource {
     return '';
   }
 
-  async #list(report: DiagnosticCollector): Promise<RepositoryContents> {
+  async #list(report: DiagnosticCollector): Promise<RepositoryScanResult> {
     const { prefix, text } = this.#url;
     const { bucket, cache } = this.#source;
     const top = await bucket.list(prefix, 'shallow');
@@ -109,7 +109,7 @@ export class RemoteRepository implements RepositorySource {
   }
 
   async #describe(prefix: string, isRepository: boolean): Promise<ModelFolder> {
-    const remote = new RemoteFolder(prefix, this.#source);
+    const remote = new RemoteModelFolder(prefix, this.#source);
     const name = (isRepository && (await remote.withConfigs(nameInConfig))) || basename(remote.url);
     return { name, path: remote.url, namesakes: [], remote };
   }

@@ -3,9 +3,9 @@
 declare const formatted: unique symbol;
 
 /** A series' labels as they stand between its braces. A model has some 75 series, so its labels are escaped once. */
-export type Labels = string & { readonly [formatted]: true };
+export type FormattedLabels = string & { readonly [formatted]: true };
 
-export const NO_LABELS = '' as Labels;
+export const NO_LABELS = '' as FormattedLabels;
 
 /** Receives the text in pieces. Each goes at the end of its section, and the sections follow each other by number. */
 export type TextSink = (section: number, text: string) => void;
@@ -14,7 +14,7 @@ export type TextSink = (section: number, text: string) => void;
 const PIECE_LENGTH = 8192;
 
 /** The lines of one metric, which the format keeps together. */
-interface Family {
+interface MetricFamilyText {
   section: number;
   /** The text that has not gone to the sink yet. */
   text: string;
@@ -32,22 +32,22 @@ export interface HistogramData {
 
 /** Builds the text of one scrape, in Prometheus's exposition format. */
 export class ExpositionBuilder {
-  readonly #families = new Map<string, Family>();
+  readonly #families = new Map<string, MetricFamilyText>();
   readonly #sink: TextSink;
 
   constructor(sink: TextSink) {
     this.#sink = sink;
   }
 
-  counter(name: string, help: string, labels: Labels, value: number | undefined): void {
+  counter(name: string, help: string, labels: FormattedLabels, value: number | undefined): void {
     if (value !== undefined) this.#add(name, 'counter', help, sample(name, labels, value));
   }
 
-  gauge(name: string, help: string, labels: Labels, value: number | undefined): void {
+  gauge(name: string, help: string, labels: FormattedLabels, value: number | undefined): void {
     if (value !== undefined) this.#add(name, 'gauge', help, sample(name, labels, value));
   }
 
-  histogram(name: string, help: string, labels: Labels, { bounds, counts, count, sum }: HistogramData): void {
+  histogram(name: string, help: string, labels: FormattedLabels, { bounds, counts, count, sum }: HistogramData): void {
     const bucket = `${name}_bucket{${labels}${labels && ','}le="`;
     let lines = '';
     let below = 0;
@@ -58,7 +58,14 @@ export class ExpositionBuilder {
     this.#add(name, 'histogram', help, `${lines}${bucket}+Inf"} ${count}\n${totals(name, labels, count, sum)}`);
   }
 
-  summary(name: string, help: string, labels: Labels, quantiles: [number, number][], count: number, sum: number): void {
+  summary(
+    name: string,
+    help: string,
+    labels: FormattedLabels,
+    quantiles: [number, number][],
+    count: number,
+    sum: number,
+  ): void {
     const lines = quantiles.map(([at, value]) => sample(name, withLabel(labels, 'quantile', decimal(at)), value));
     this.#add(name, 'summary', help, lines.join('') + totals(name, labels, count, sum));
   }
@@ -81,16 +88,16 @@ export class ExpositionBuilder {
   }
 }
 
-export function formatLabels(labels: Readonly<Record<string, string>>): Labels {
+export function formatLabels(labels: Readonly<Record<string, string>>): FormattedLabels {
   const quote = (text: string) => `"${text.replaceAll(/["\\]/g, '\\$&').replaceAll('\n', '\\n')}"`;
   return Object.entries(labels)
     .map(([key, text]) => `${key}=${quote(text)}`)
-    .join() as Labels;
+    .join() as FormattedLabels;
 }
 
 /** Adds a label whose value needs no escapes. */
-export function withLabel(labels: Labels, key: string, value: string): Labels {
-  return `${labels}${labels && ','}${key}="${value}"` as Labels;
+export function withLabel(labels: FormattedLabels, key: string, value: string): FormattedLabels {
+  return `${labels}${labels && ','}${key}="${value}"` as FormattedLabels;
 }
 
 /** Sorts `values` into buckets. Each comes with the number of times that it occurred. */
@@ -107,11 +114,11 @@ export function observe(into: HistogramData, value: number, times = 1): void {
   into.sum += value * times;
 }
 
-function sample(name: string, labels: Labels, value: number): string {
+function sample(name: string, labels: FormattedLabels, value: number): string {
   return `${name}${labels && `{${labels}}`} ${decimal(value)}\n`;
 }
 
-function totals(name: string, labels: Labels, count: number, sum: number): string {
+function totals(name: string, labels: FormattedLabels, count: number, sum: number): string {
   return sample(`${name}_sum`, labels, sum) + sample(`${name}_count`, labels, count);
 }
 

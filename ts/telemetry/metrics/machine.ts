@@ -1,7 +1,7 @@
 /** The metrics of the CPUs, the GPUs and the event loop. Each is read when it is asked for. */
 
 import { cpus, freemem, totalmem } from 'node:os';
-import type { SharedLoadContext } from '../../backends/context.js';
+import type { ServerContext } from '../../backends/context.js';
 import { messageOf } from '../../base/errors.js';
 import type { GpuMetrics } from '../../native/addon.js';
 import { distribute, type ExpositionBuilder, formatLabels, NO_LABELS, observe } from './exposition.js';
@@ -12,8 +12,8 @@ const LOOP_BOUNDS = [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5];
 /** The shortest period over which CPU use is measured, since the kernel's ticks are too coarse for less. */
 const MIN_CPU_PERIOD_MS = 1000;
 
-export class MachineMetrics {
-  readonly #context: SharedLoadContext;
+export class MachineMetricsCollector {
+  readonly #context: ServerContext;
   readonly #loopDelay = distribute(LOOP_BOUNDS, []);
   readonly #observeDelay = (seconds: unknown) => observe(this.#loopDelay, seconds as number);
   readonly #timer: NodeJS.Timeout;
@@ -21,7 +21,7 @@ export class MachineMetrics {
   readonly #joulesAtStart = new Map<string, number>();
   #hasWarned = false;
 
-  constructor(context: SharedLoadContext) {
+  constructor(context: ServerContext) {
     this.#context = context;
     this.#timer = sampleLoopDelay(this.#observeDelay);
     THREAD_DELAYS.subscribe(this.#observeDelay);

@@ -1,21 +1,21 @@
-import type { SharedLoadContext } from '../../backends/context.js';
+import type { ServerContext } from '../../backends/context.js';
 import { forEachInSlices } from '../../base/time-slices.js';
 import type { ModelManager } from '../../models/control/manager.js';
 import { addCustom } from './custom.js';
-import { ExpositionBuilder, formatLabels, type Labels, NO_LABELS, type TextSink } from './exposition.js';
-import { MachineMetrics } from './machine.js';
+import { ExpositionBuilder, type FormattedLabels, formatLabels, NO_LABELS, type TextSink } from './exposition.js';
+import { MachineMetricsCollector } from './machine.js';
 import { addModel, REFUSALS } from './models.js';
 
 /** The reasons for refusing a request before it reaches a model. Each is reported from 0, so that a rate sees the first. */
 const EARLY_REFUSALS = ['unknown_model', 'invalid', 'too_large', 'forbidden', 'queue_full', 'closing'];
 
 /** The server's metrics. Nothing is sampled until they are first read. */
-export class Metrics {
-  readonly #context: SharedLoadContext;
+export class ServerMetricsCollector {
+  readonly #context: ServerContext;
   readonly #manager: ModelManager;
-  #machine: MachineMetrics | undefined;
+  #machine: MachineMetricsCollector | undefined;
 
-  constructor(context: SharedLoadContext, manager: ModelManager) {
+  constructor(context: ServerContext, manager: ModelManager) {
     this.#context = context;
     this.#manager = manager;
   }
@@ -32,7 +32,7 @@ export class Metrics {
     for (const reason of EARLY_REFUSALS) out.counter(...REFUSALS, formatLabels({ reason }), refusals.get(reason) ?? 0);
     this.#addMemory(out);
     for (const family of engine.monitoring.customMetrics()) await addCustom(out, family);
-    this.#machine ??= new MachineMetrics(this.#context);
+    this.#machine ??= new MachineMetricsCollector(this.#context);
     await this.#machine.addTo(out);
     out.end();
   }
@@ -44,7 +44,7 @@ export class Metrics {
   #addMemory(out: ExpositionBuilder): void {
     const { engine, settings } = this.#context;
     const { budget, registry } = this.#manager;
-    const addPool = (labels: Labels, capacity: number, used: number) => {
+    const addPool = (labels: FormattedLabels, capacity: number, used: number) => {
       out.gauge('nereid_pool_capacity_bytes', "A pool's size.", labels, capacity);
       out.gauge('nereid_pool_used_bytes', 'The part of a pool that is in use.', labels, used);
     };

@@ -7,9 +7,9 @@ import type { MetricsOptions } from '../../options/metrics.js';
 import {
   distribute,
   type ExpositionBuilder,
+  type FormattedLabels,
   formatLabels,
   type HistogramData,
-  type Labels,
   withLabel,
 } from './exposition.js';
 
@@ -75,7 +75,7 @@ export function addModel(
 function addLatencies(
   out: ExpositionBuilder,
   stats: ModelStats,
-  labels: Labels,
+  labels: FormattedLabels,
   caches: boolean,
   options: Required<MetricsOptions>,
 ): void {

@@ -10,21 +10,21 @@ const END = '\n]\n';
 
 /** A sink that writes to files. `frequency` gives the traces in each numbered file, or 0 to write them all to `path`. */
 export function fileSink(path: string, frequency: () => number): TraceSink {
-  const main = new TraceFile(path);
-  let numbered: TraceFile | undefined;
+  const main = new TraceFileWriter(path);
+  let numbered: TraceFileWriter | undefined;
   let files = 0;
   let id = 0;
   return async (traces) => {
     while (traces.length > 0) {
       const limit = frequency();
-      if (limit > 0 && (!numbered || numbered.count >= limit)) numbered = new TraceFile(`${path}.${files++}`);
+      if (limit > 0 && (!numbered || numbered.count >= limit)) numbered = new TraceFileWriter(`${path}.${files++}`);
       const file = limit > 0 && numbered ? numbered : main;
       await file.append(traces.splice(0, limit > 0 ? limit - file.count : traces.length).map((t) => print(t, ++id)));
     }
   };
 }
 
-class TraceFile {
+class TraceFileWriter {
   count = 0;
   readonly #path: string;
   /** The offset of the line with the closing bracket, where the next traces are written. */

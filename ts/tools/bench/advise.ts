@@ -17,16 +17,16 @@ import {
   type TuningAdvice,
   type TuningTrial,
 } from './results.js';
-import type { LoadRunner } from './runner.js';
-import type { ConfigJson } from './target.js';
+import type { LoadGenerator } from './runner.js';
+import type { PartialModelConfigJson } from './target.js';
 import { showNumber } from './text.js';
 
 /** What the search for better settings needs. */
 export interface TuningContext {
-  runner: Pick<LoadRunner, 'measure' | 'schedule'>;
-  config: ConfigJson | undefined;
+  runner: Pick<LoadGenerator, 'measure' | 'schedule'>;
+  config: PartialModelConfigJson | undefined;
   /** Reloads the model with this config, or else with its own. Undefined for a remote server. */
-  reload: ((config?: ConfigJson) => Promise<void>) | undefined;
+  reload: ((config?: PartialModelConfigJson) => Promise<void>) | undefined;
   /** The measurements of the model with its current config. */
   steps: LoadLevelResult[];
   budgetMs: number;
@@ -61,7 +61,7 @@ export async function advise(tuning: TuningContext): Promise<TuningAdvice> {
 
   // The best of several noisy trials is partly luck, so both are measured once more, from the same level.
   const changes = changesFor(config, winner);
-  const repeat = async (trial: TuningTrial, loaded?: ConfigJson) => {
+  const repeat = async (trial: TuningTrial, loaded?: PartialModelConfigJson) => {
     await reload(loaded);
     return searchLevels(tuning, bestStep(winner.steps, budgetMs)?.level, `confirming ${describeSettings(trial)}`);
   };
@@ -88,8 +88,8 @@ export function describeSettings({ maxBatchSize, instances, isCurrent }: TuningT
 /** Tries batch sizes, and then instance counts with the best of those. The first trial is the current config. */
 async function search(
   tuning: TuningContext,
-  config: ConfigJson,
-  reload: (config: ConfigJson) => Promise<void>,
+  config: PartialModelConfigJson,
+  reload: (config: PartialModelConfigJson) => Promise<void>,
 ): Promise<TuningTrial[]> {
   const { budgetMs, requestRows, runner } = tuning;
   const trials: TuningTrial[] = [{ ...currentSettings(config), isCurrent: true, steps: tuning.steps }];

@@ -4,16 +4,20 @@ import { invalid } from '../../base/errors.js';
 import { show } from '../../base/rules.js';
 import { suggest } from '../../base/suggest.js';
 import { concat, readNumbers, toArray, unpackStrings } from '../../client/elements.js';
-import { ARRAYS, type NumericType } from '../../protocol/arrays.js';
+import { ARRAYS, type NonBytesDataType } from '../../protocol/arrays.js';
 import { elementCount } from '../../protocol/sample-values.js';
 import type { DataType, InferRequest, InputTensor } from '../../protocol/types.js';
 import type { InputFileRequest, InputFileTensor } from './input-file.js';
-import type { BenchInput, BenchModel } from './model.js';
-import { fits, inferRowShape, isBatched, knownShape, type ShapeOptions, withRows } from './shapes.js';
+import type { BenchModelInfo, ModelInputInfo } from './model.js';
+import { fits, type InputShapeOptions, inferRowShape, isBatched, knownShape, withRows } from './shapes.js';
 
 type TensorElements = InputTensor['data'];
 
-export function fitRequest(subject: BenchModel, request: InputFileRequest, options: ShapeOptions): InferRequest {
+export function fitRequest(
+  subject: BenchModelInfo,
+  request: InputFileRequest,
+  options: InputShapeOptions,
+): InferRequest {
   const { place, isRow, tensors, ...rest } = request;
   if (!isRow && options.batchSize !== undefined)
     throw invalid(`${place} is a whole request, with its own batch size; leave out --batch-size`);
@@ -53,7 +57,7 @@ export function fitRequest(subject: BenchModel, request: InputFileRequest, optio
 }
 
 /** Describes an input from the file alone, for a server whose metadata lists no inputs. */
-function undeclared(name: string, { datatype, shape }: InputFileTensor, what: string): BenchInput {
+function undeclared(name: string, { datatype, shape }: InputFileTensor, what: string): ModelInputInfo {
   if (!shape || !(datatype === 'BYTES' || Object.hasOwn(ARRAYS, datatype ?? '')))
     throw invalid(`${what} needs the "shape" and "datatype" of a v2 request, since the server does not declare it`);
   return { name, shape, datatype: datatype as DataType, isOptional: false, isShape: false };
@@ -79,7 +83,7 @@ function readElements(datatype: DataType, content: InputFileTensor['content'], w
  * A test for the values that `datatype` can hold, since a typed array would wrap others.
  * Long integers arrive as strings.
  */
-function numberRule(datatype: NumericType): (value: unknown) => boolean {
+function numberRule(datatype: NonBytesDataType): (value: unknown) => boolean {
   if (datatype === 'BOOL') return (value) => [true, false, 0, 1].includes(value as boolean);
   if (!datatype.includes('INT'))
     return (value) =>
@@ -94,5 +98,5 @@ function numberRule(datatype: NumericType): (value: unknown) => boolean {
 function repeat(datatype: DataType, data: TensorElements, copies: number): TensorElements {
   if (copies === 1) return data;
   if (!ArrayBuffer.isView(data)) return Array(copies).fill(data).flat();
-  return toArray(datatype as NumericType, concat(Array(copies).fill(new Uint8Array(data.buffer))));
+  return toArray(datatype as NonBytesDataType, concat(Array(copies).fill(new Uint8Array(data.buffer))));
 }

@@ -5,10 +5,10 @@ import { readNumbers } from '../../client/elements.js';
 import { ARRAYS } from '../../protocol/arrays.js';
 import { elementCount, plainElement } from '../../protocol/sample-values.js';
 import type { InferRequest, InputTensor } from '../../protocol/types.js';
-import type { BenchInput, BenchModel } from './model.js';
-import { guessRowShape, knownShape, type ShapeOptions, withRows } from './shapes.js';
+import type { BenchModelInfo, ModelInputInfo } from './model.js';
+import { guessRowShape, type InputShapeOptions, knownShape, withRows } from './shapes.js';
 
-export interface InputGenerationOptions extends ShapeOptions {
+export interface InputGenerationOptions extends InputShapeOptions {
   isZero: boolean;
   /** The value of every element of a BYTES input. */
   text: string;
@@ -25,7 +25,7 @@ const LEVELS = 256;
  * Generates several requests if the values are random, since a server may treat a repeated input unlike real traffic.
  */
 export function generateRequests(
-  subject: BenchModel,
+  subject: BenchModelInfo,
   options: InputGenerationOptions,
   notes: string[],
 ): InferRequest[] {
@@ -56,11 +56,11 @@ function isFloat(datatype: string): boolean {
   return /^(FP|BF)/.test(datatype);
 }
 
-function isRandom({ name, datatype }: BenchInput, { isZero }: InputGenerationOptions): boolean {
+function isRandom({ name, datatype }: ModelInputInfo, { isZero }: InputGenerationOptions): boolean {
   return !isZero && (isFloat(datatype) || datatype === 'UINT8') && !/mask/i.test(name);
 }
 
-function generateTensor(input: BenchInput, shape: number[], options: InputGenerationOptions): InputTensor {
+function generateTensor(input: ModelInputInfo, shape: number[], options: InputGenerationOptions): InputTensor {
   const { isZero, text } = options;
   const { name, datatype } = input;
   const length = elementCount(shape);

@@ -2,7 +2,7 @@
 
 import { describeSettings } from './advise.js';
 import { type Plot, plotSvg, type Series } from './plot.js';
-import { type BenchResults, describeLevel, type LoadLevelResult, type ModelResult } from './results.js';
+import { type BenchResults, describeLevel, type LoadLevelResult, type ModelBenchResult } from './results.js';
 import {
   adviceSection,
   comparisonSection,
@@ -45,7 +45,7 @@ export function renderHtml(results: BenchResults): string {
     series,
     limit,
   });
-  const throughputPlot = (shown: ModelResult[]): Plot => ({
+  const throughputPlot = (shown: ModelBenchResult[]): Plot => ({
     title: 'Throughput against load',
     x: mode === 'rate' ? { label: 'planned requests/s' } : { label: 'concurrency', scale: 'log' },
     y: { label: 'rows/s' },
@@ -55,7 +55,7 @@ export function renderHtml(results: BenchResults): string {
     })),
   });
 
-  const renderModel = (model: ModelResult) => {
+  const renderModel = (model: ModelBenchResult) => {
     const { name, steps, advice } = model;
     const percentiles = (['p50', 'p90', 'p99'] as const).map((key) => curve(key, steps, key));
     const measured = renderSection(modelSection(results, model), [

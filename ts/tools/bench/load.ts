@@ -4,13 +4,13 @@ import { setImmediate, setTimeout } from 'node:timers/promises';
 import { messageOf } from '../../base/errors.js';
 
 /** Sends request number `index`, counted from 0, and returns how many rows it had. */
-export type RequestSender = (index: number) => Promise<number>;
+export type IndexedRequestSender = (index: number) => Promise<number>;
 
 /** Latency statistics in milliseconds. Each percentile is a latency that was observed, chosen by nearest rank. */
 export type LatencyStats = Record<'mean' | 'p50' | 'p90' | 'p95' | 'p99' | 'max', number>;
 
 /** The throughput, latency and errors of one period of load. */
-export interface LoadMeasurement {
+export interface ThroughputAndLatency {
   /** The time from the start until the last response. */
   seconds: number;
   succeeded: number;
@@ -54,14 +54,14 @@ const REAL_CLOCK: Clock = {
 
 /** Runs a closed loop: each caller sends its next request when its last is answered, and sends at least one. */
 export async function driveClosedLoop(
-  callers: readonly RequestSender[],
+  callers: readonly IndexedRequestSender[],
   seconds: number,
   clock = REAL_CLOCK,
-): Promise<LoadMeasurement> {
+): Promise<ThroughputAndLatency> {
   const recorder = new LatencyRecorder(clock);
   const end = recorder.started + seconds * 1000;
   let next = 0;
-  const loop = async (call: RequestSender) => {
+  const loop = async (call: IndexedRequestSender) => {
     do {
       // A call that fails at once would otherwise starve the event loop.
       if (!(await recorder.time(call, next++, clock.now()))) await clock.sleepUntil(clock.now());
@@ -76,11 +76,11 @@ export async function driveClosedLoop(
  * Latency counts from the planned time, so a stall is charged to every request that it held up.
  */
 export async function driveFixedRate(
-  callers: readonly RequestSender[],
+  callers: readonly IndexedRequestSender[],
   rate: number,
   seconds: number,
   clock = REAL_CLOCK,
-): Promise<LoadMeasurement> {
+): Promise<ThroughputAndLatency> {
   const recorder = new LatencyRecorder(clock);
   const end = recorder.started + seconds * 1000;
   const planned = Math.max(1, Math.round(rate * seconds));
@@ -99,7 +99,7 @@ export async function driveFixedRate(
       await oneIsFreed();
       if (clock.now() >= end) break;
     }
-    const call = free.pop() as RequestSender;
+    const call = free.pop() as IndexedRequestSender;
     void recorder.time(call, sent, due).then(() => {
       free.push(call);
       onFree();
@@ -124,7 +124,7 @@ class LatencyRecorder {
   }
 
   /** Makes a call and records its latency, counted from `from`. Returns whether it succeeded. */
-  async time(call: RequestSender, index: number, from: number): Promise<boolean> {
+  async time(call: IndexedRequestSender, index: number, from: number): Promise<boolean> {
     try {
       const rows = await call(index);
       this.#latencies.push(this.#clock.now() - from);
@@ -139,7 +139,7 @@ class LatencyRecorder {
     }
   }
 
-  summarize(unsent: number, leastSeconds = 0): LoadMeasurement {
+  summarize(unsent: number, leastSeconds = 0): ThroughputAndLatency {
     const seconds = Math.max((this.#clock.now() - this.started) / 1000, leastSeconds);
     const succeeded = this.#latencies.length;
     const rows = this.#rows;

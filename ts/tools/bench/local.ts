@@ -5,7 +5,7 @@ import { Engine } from '../../native/engine.js';
 import type { ServerOptions } from '../../options/options.js';
 import { createServer } from '../../server/create.js';
 import { ProtocolService } from '../../service/service.js';
-import { type BenchTarget, type ConfigJson, type ModelStatistics, sendThrough } from './target.js';
+import { type BenchTarget, type ModelInferenceCounts, type PartialModelConfigJson, sendThrough } from './target.js';
 
 export async function openLocal(options: ServerOptions): Promise<BenchTarget> {
   // Lazy mode loads the models that a model's code calls. Memory is unlimited, since an eviction would be timed.
@@ -16,7 +16,7 @@ export async function openLocal(options: ServerOptions): Promise<BenchTarget> {
     modelMemoryByteSize: Number.MAX_SAFE_INTEGER,
   });
   const service = new ProtocolService(Engine.attach(server.engineId));
-  const loadAlone = async (model: string, config?: ConfigJson) => {
+  const loadAlone = async (model: string, config?: PartialModelConfigJson) => {
     for (const { name, state } of server.models) if (state === 'READY') await server.unload(name);
     await server.load(model, { config });
   };
@@ -26,9 +26,9 @@ export async function openLocal(options: ServerOptions): Promise<BenchTarget> {
     isBinary: true,
     listModels: async () => [...new Set((await server.index()).map(({ name }) => name))],
     open: (model, version) => loadAlone(model).then(() => server.metadata(model, version)),
-    config: async (model, version) => parseLossless(await service.config(model, version)) as ConfigJson,
+    config: async (model, version) => parseLossless(await service.config(model, version)) as PartialModelConfigJson,
     statistics: async (model, version) =>
-      (JSON.parse(await service.statistics(model, version)) as { model_stats: ModelStatistics[] }).model_stats,
+      (JSON.parse(await service.statistics(model, version)) as { model_stats: ModelInferenceCounts[] }).model_stats,
     prepare: (model, request, isDecoupled) => sendThrough(server, model, request, isDecoupled),
     reload: loadAlone,
     async close() {

@@ -4,13 +4,13 @@ import { availableParallelism } from 'node:os';
 import { NereidError } from '../../base/errors.js';
 import { advise } from './advise.js';
 import { openBenchModel } from './model.js';
-import type { ModelResult } from './results.js';
-import { LoadRunner, type LoadSchedule, type ProgressListener } from './runner.js';
-import type { BenchTarget, ConfigJson } from './target.js';
+import type { ModelBenchResult } from './results.js';
+import { LoadGenerator, type LoadSchedule, type ProgressListener } from './runner.js';
+import type { BenchTarget, PartialModelConfigJson } from './target.js';
 import { createWorkload, type WorkloadOptions } from './workload.js';
 
 /** What to measure, as the flags describe it. */
-export interface BenchPlan {
+export interface BenchOptions {
   version: string | undefined;
   workload: WorkloadOptions;
   schedule: LoadSchedule;
@@ -21,16 +21,16 @@ export interface BenchPlan {
 export async function measureModel(
   target: BenchTarget,
   name: string,
-  plan: BenchPlan,
+  plan: BenchOptions,
   progress: ProgressListener,
-): Promise<ModelResult> {
-  const result: ModelResult = { name, platform: '', inputs: [], notes: [], steps: [], untimedRequests: 0 };
+): Promise<ModelBenchResult> {
+  const result: ModelBenchResult = { name, platform: '', inputs: [], notes: [], steps: [], untimedRequests: 0 };
   try {
     progress.begin(`${name}, getting ready`);
     const subject = await openBenchModel(target, name, plan.version);
     const workload = createWorkload(target, subject, plan.workload);
     Object.assign(result, { platform: subject.platform, inputs: workload.inputs, notes: workload.notes });
-    const runner = new LoadRunner(target, subject, workload, plan.schedule, progress);
+    const runner = new LoadGenerator(target, subject, workload, plan.schedule, progress);
     await runner.check(
       plan.workload.streams.length > 0
         ? 'check the first request of --input-data'
@@ -44,7 +44,7 @@ export async function measureModel(
     result.advice = await advise({
       runner,
       config: subject.config,
-      reload: reload && ((config?: ConfigJson) => reload(name, config)),
+      reload: reload && ((config?: PartialModelConfigJson) => reload(name, config)),
       steps: result.steps,
       budgetMs: plan.budgetMs,
       requestRows: workload.mostRows,

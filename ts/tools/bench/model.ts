@@ -1,23 +1,23 @@
 /** What a benchmark needs to know of a model, from its metadata and, where the server shows them, its configs. */
 
 import type { TensorMetadata } from '../../protocol/types.js';
-import type { BenchTarget, ConfigJson } from './target.js';
+import type { BenchTarget, PartialModelConfigJson } from './target.js';
 
 /** One input of the model under test. */
-export interface BenchInput extends TensorMetadata {
+export interface ModelInputInfo extends TensorMetadata {
   isOptional: boolean;
   /** Set for a shape tensor, whose values are sizes and which has no batch axis. */
   isShape: boolean;
 }
 
 /** The model that is being benchmarked. */
-export interface BenchModel {
+export interface BenchModelInfo {
   name: string;
   version: string | undefined;
   platform: string;
-  inputs: BenchInput[];
+  inputs: ModelInputInfo[];
   outputs: TensorMetadata[];
-  config: ConfigJson | undefined;
+  config: PartialModelConfigJson | undefined;
   /** Whether the first axis of the inputs counts rows. */
   hasBatchAxis: boolean;
   /** Whether the model is decoupled. For an ensemble, this and the two members below cover its steps' models too. */
@@ -31,7 +31,7 @@ export async function openBenchModel(
   target: BenchTarget,
   name: string,
   version: string | undefined,
-): Promise<BenchModel> {
+): Promise<BenchModelInfo> {
   // Other servers leave out what they do not know.
   const { platform, inputs: declared, outputs } = await target.open(name, version);
   const config = await target.config(name, version);
@@ -60,9 +60,9 @@ export async function openBenchModel(
 
 async function withMembers(
   target: BenchTarget,
-  config: ConfigJson | undefined,
+  config: PartialModelConfigJson | undefined,
   seen: Set<string>,
-): Promise<ConfigJson[]> {
+): Promise<PartialModelConfigJson[]> {
   const configs = config ? [config] : [];
   for (const { model_name } of config?.ensemble_scheduling?.step ?? []) {
     if (seen.has(model_name)) continue;

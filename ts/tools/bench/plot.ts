@@ -30,7 +30,7 @@ export interface Plot {
   limit?: { y: number; label: string } | undefined;
 }
 
-interface Scale {
+interface AxisScale {
   label: string;
   ticks: number[];
   /** Where a value lies along the axis, from 0 at the first tick to 1 at the last. */
@@ -108,7 +108,7 @@ function label(x: number, y: number, anchor: 'start' | 'middle' | 'end', text: s
   return `<text x="${x}" y="${y}" text-anchor="${anchor}"${attributes}>${escapeMarkup(text)}</text>`;
 }
 
-function fitScale({ label, scale }: Axis, values: readonly number[]): Scale {
+function fitScale({ label, scale }: Axis, values: readonly number[]): AxisScale {
   const [least, most] = values.length > 0 ? [Math.min(...values), Math.max(...values)] : [1, 1];
   const isLog = scale ? scale === 'log' : most / least >= LOG_FROM_RATIO;
   const [ticks, warp] = isLog ? [logTicks(least, most), Math.log] : [linearTicks(most), Number];

@@ -9,9 +9,9 @@ import { encodeInfer, toError } from '../../client/http.js';
 import { createClient } from '../../client/node.js';
 import { checkRequest } from '../../protocol/request.js';
 import type { InferRequest } from '../../protocol/types.js';
-import { type BenchTarget, type ConfigJson, type PreparedRequestSender, sendThrough } from './target.js';
+import { type BenchTarget, type PartialModelConfigJson, type PreparedRequestSender, sendThrough } from './target.js';
 
-export interface RemoteOptions {
+export interface RemoteTargetOptions {
   headers: Record<string, string>;
   /** How tensors are sent. By default binary, if the server says that it has that extension. */
   format: 'binary' | 'json' | undefined;
@@ -20,7 +20,7 @@ export interface RemoteOptions {
 
 export async function openRemote(
   url: string,
-  { headers, format, timeoutSeconds }: RemoteOptions,
+  { headers, format, timeoutSeconds }: RemoteTargetOptions,
 ): Promise<BenchTarget> {
   const base = readUrl(url);
   const inTime = () => ({ signal: AbortSignal.timeout(Math.ceil(timeoutSeconds * 1000)) });
@@ -69,7 +69,8 @@ export async function openRemote(
       client
         .metadata(model, version, inTime())
         .catch(explain("read the model's metadata", 'check its name, and that the server has loaded it')),
-    config: (model, version) => client.config(model, version, inTime()).catch(() => undefined) as Promise<ConfigJson>,
+    config: (model, version) =>
+      client.config(model, version, inTime()).catch(() => undefined) as Promise<PartialModelConfigJson>,
     statistics: async (model, version) => (await client.statistics(model, version, inTime()).catch(() => [])) ?? [],
     prepare: (model, request, isDecoupled) =>
       isSocket ? sendThrough(client, model, request, isDecoupled) : prepareHttp(model, request),

@@ -1,7 +1,7 @@
 /** What a benchmark found. `--json` writes it as it is, and docs/guides/benchmarking.md describes it. */
 
 import type { TensorMetadata } from '../../protocol/types.js';
-import type { LoadMeasurement } from './load.js';
+import type { ThroughputAndLatency } from './load.js';
 
 /** The version of the JSON report. It goes up when a member is removed or changes its meaning. */
 export const FORMAT_VERSION = 1;
@@ -10,7 +10,7 @@ export const FORMAT_VERSION = 1;
 export type LoadMode = 'concurrency' | 'rate';
 
 /** The measurements at one level of load. */
-export interface LoadLevelResult extends LoadMeasurement {
+export interface LoadLevelResult extends ThroughputAndLatency {
   /** The number of concurrent callers, or of requests planned for each second. */
   level: number;
   /** The mean number of rows in each run of the model, if the server keeps statistics. */
@@ -39,7 +39,7 @@ export interface TuningAdvice {
   trials: TuningTrial[];
 }
 
-export interface ModelResult {
+export interface ModelBenchResult {
   name: string;
   platform: string;
   inputs: TensorMetadata[];
@@ -63,7 +63,7 @@ export interface BenchResults {
   mode: LoadMode;
   secondsPerStep: number;
   latencyBudgetMs: number | undefined;
-  models: ModelResult[];
+  models: ModelBenchResult[];
 }
 
 /** Whether every request was answered, with p99 inside the budget. */

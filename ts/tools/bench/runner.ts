@@ -1,8 +1,8 @@
 /** Puts one model under load, a level at a time. */
 
 import { invalid } from '../../base/errors.js';
-import { driveClosedLoop, driveFixedRate, type LoadMeasurement, type RequestSender } from './load.js';
-import type { BenchModel } from './model.js';
+import { driveClosedLoop, driveFixedRate, type IndexedRequestSender, type ThroughputAndLatency } from './load.js';
+import type { BenchModelInfo } from './model.js';
 import { describeLevel, type LoadLevelResult, type LoadMode } from './results.js';
 import type { BenchTarget } from './target.js';
 import type { Workload } from './workload.js';
@@ -30,11 +30,11 @@ const MAX_IN_FLIGHT = 1024;
 const SENDER_BOUND_UTILIZATION = 0.9;
 
 /** Sends a workload to one model, and measures each level of load. */
-export class LoadRunner {
+export class LoadGenerator {
   untimedRequests = 0;
   readonly schedule: LoadSchedule;
   readonly #target: BenchTarget;
-  readonly #subject: BenchModel;
+  readonly #subject: BenchModelInfo;
   readonly #workload: Workload;
   readonly #progress: ProgressListener;
   /** The next request to send. It carries over between steps, so that all of a long input file is used. */
@@ -42,7 +42,7 @@ export class LoadRunner {
 
   constructor(
     target: BenchTarget,
-    subject: BenchModel,
+    subject: BenchModelInfo,
     workload: Workload,
     schedule: LoadSchedule,
     progress: ProgressListener,
@@ -96,19 +96,19 @@ export class LoadRunner {
     return step;
   }
 
-  async #warmUp(mode: LoadMode, level: number, seconds: number): Promise<LoadMeasurement> {
+  async #warmUp(mode: LoadMode, level: number, seconds: number): Promise<ThroughputAndLatency> {
     const load = await this.#drive(mode, level, seconds);
     this.untimedRequests += load.succeeded + load.failed;
     return load;
   }
 
-  async #drive(mode: LoadMode, level: number, seconds: number): Promise<LoadMeasurement> {
+  async #drive(mode: LoadMode, level: number, seconds: number): Promise<ThroughputAndLatency> {
     const { timeoutSeconds } = this.schedule;
     const overdue = new AbortController();
     const { signal } = overdue;
     const late = invalid(`no answer ${timeoutSeconds} s after the step's end, which --timeout sets`);
     const timer = setTimeout(() => overdue.abort(late), (seconds + timeoutSeconds) * 1000);
-    const call: RequestSender = () =>
+    const call: IndexedRequestSender = () =>
       this.#workload.send(this.#nextIndex++, signal).catch((error) => Promise.reject(signal.aborted ? late : error));
     const load =
       mode === 'rate'

@@ -6,7 +6,7 @@ import {
   bestStep,
   describeLevel,
   type LoadLevelResult,
-  type ModelResult,
+  type ModelBenchResult,
   type TuningAdvice,
 } from './results.js';
 import { showNumber } from './text.js';
@@ -30,7 +30,7 @@ export function describeRun({ target, secondsPerStep, mode, machine }: BenchResu
   return `${target}; ${secondsPerStep} s a step${counting}; sent from ${machine.cores} cores of ${machine.cpu}`;
 }
 
-export function modelSection(results: BenchResults, model: ModelResult): ReportSection {
+export function modelSection(results: BenchResults, model: ModelBenchResult): ReportSection {
   const { name, platform, inputs, steps, error } = model;
   const blocks: ReportBlock[] = [];
   const sent = inputs.map((input) => `${input.name} ${input.datatype} [${input.shape.join(', ')}]`);

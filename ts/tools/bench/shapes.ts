@@ -2,9 +2,9 @@
 
 import { invalid } from '../../base/errors.js';
 import { elementCount } from '../../protocol/sample-values.js';
-import type { BenchInput, BenchModel } from './model.js';
+import type { BenchModelInfo, ModelInputInfo } from './model.js';
 
-export interface ShapeOptions {
+export interface InputShapeOptions {
   /**
    * The shapes of `--shape` by input name, with or without the batch axis.
    * The one under `''` is for every input that it fits.
@@ -15,12 +15,12 @@ export interface ShapeOptions {
 
 const DEFAULT_TOKENS = 128;
 
-export function isBatched({ hasBatchAxis }: BenchModel, { isShape }: BenchInput): boolean {
+export function isBatched({ hasBatchAxis }: BenchModelInfo, { isShape }: ModelInputInfo): boolean {
   return hasBatchAxis && !isShape;
 }
 
 /** An input's declared shape, without the batch axis. */
-export function rowShape(subject: BenchModel, input: BenchInput): number[] {
+export function rowShape(subject: BenchModelInfo, input: ModelInputInfo): number[] {
   return input.shape.slice(Number(isBatched(subject, input)));
 }
 
@@ -29,12 +29,16 @@ export function fits(shape: readonly number[], declared: readonly number[]): boo
 }
 
 /** A row's shape with the batch axis before it, if the input has one. */
-export function withRows(subject: BenchModel, input: BenchInput, row: number[], batchSize = 1): number[] {
+export function withRows(subject: BenchModelInfo, input: ModelInputInfo, row: number[], batchSize = 1): number[] {
   return isBatched(subject, input) ? [batchSize, ...row] : row;
 }
 
 /** An input's whole shape, if the model or the flags determine it. */
-export function knownShape(subject: BenchModel, input: BenchInput, options: ShapeOptions): number[] | undefined {
+export function knownShape(
+  subject: BenchModelInfo,
+  input: ModelInputInfo,
+  options: InputShapeOptions,
+): number[] | undefined {
   const row = rowShape(subject, input);
   const complete = (given: number[] | undefined) => {
     if (given && fits(given, row)) return withRows(subject, input, given, options.batchSize);
@@ -61,7 +65,7 @@ export function knownShape(subject: BenchModel, input: BenchInput, options: Shap
 /**
  * Guesses a row's shape for text and token inputs, and throws for others, where a guess would time unrealistic work.
  */
-export function guessRowShape(subject: BenchModel, input: BenchInput): number[] {
+export function guessRowShape(subject: BenchModelInfo, input: ModelInputInfo): number[] {
   const row = rowShape(subject, input);
   const isTokens = row.length === 1 && (/^INT(32|64)$/.test(input.datatype) || /mask/i.test(input.name));
   if (input.datatype === 'BYTES') return row.map(Math.abs);
@@ -70,7 +74,7 @@ export function guessRowShape(subject: BenchModel, input: BenchInput): number[] 
 }
 
 /** The shape that `count` elements fill, if only one size is free. */
-export function inferRowShape(subject: BenchModel, input: BenchInput, count: number): number[] {
+export function inferRowShape(subject: BenchModelInfo, input: ModelInputInfo, count: number): number[] {
   const row = rowShape(subject, input);
   if (row.filter((size) => size === -1).length > 1) throw missingShape(input.name, row);
   return row.map((size) => (size === -1 ? Math.ceil(count / elementCount(row)) : size));

@@ -3,7 +3,7 @@
 import type { Inference, InferRequest, ModelMetadata } from '../../protocol/types.js';
 
 /** What a benchmark reads of a config, as a server reports it. */
-export interface ConfigJson {
+export interface PartialModelConfigJson {
   backend?: string;
   max_batch_size?: number;
   input?: { name: string; optional?: boolean; is_shape_tensor?: boolean }[];
@@ -15,7 +15,7 @@ export interface ConfigJson {
   response_cache?: { enable?: boolean };
 }
 
-export interface ModelStatistics {
+export interface ModelInferenceCounts {
   inference_count?: number;
   execution_count?: number;
 }
@@ -35,15 +35,15 @@ export interface BenchTarget {
   /** Returns the model's metadata. An in-process target loads the model first. */
   open(model: string, version: string | undefined): Promise<ModelMetadata>;
   /** The model's config. A server need not offer this, or `statistics`. */
-  config(model: string, version?: string): Promise<ConfigJson | undefined>;
-  statistics(model: string, version: string | undefined): Promise<ModelStatistics[]>;
+  config(model: string, version?: string): Promise<PartialModelConfigJson | undefined>;
+  statistics(model: string, version: string | undefined): Promise<ModelInferenceCounts[]>;
   /** Encodes a request once, so that the encoding is not timed with each send. */
   prepare(model: string, request: InferRequest, isDecoupled: boolean): PreparedRequestSender;
   /**
    * Reloads the model with this config, or else its own.
    * A remote target lacks this, since others may be using the server.
    */
-  reload?(model: string, config?: ConfigJson): Promise<void>;
+  reload?(model: string, config?: PartialModelConfigJson): Promise<void>;
   close(): Promise<void>;
 }
 

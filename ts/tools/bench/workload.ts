@@ -7,7 +7,7 @@ import type { InferRequest, TensorMetadata } from '../../protocol/types.js';
 import { fitRequest } from './fit-request.js';
 import { generateRequests, type InputGenerationOptions } from './generate.js';
 import type { InputFileRequest } from './input-file.js';
-import type { BenchInput, BenchModel } from './model.js';
+import type { BenchModelInfo, ModelInputInfo } from './model.js';
 import { fits, isBatched, rowShape } from './shapes.js';
 import type { BenchTarget } from './target.js';
 
@@ -32,7 +32,7 @@ export interface Workload {
 
 const DEFAULT_SEQUENCE_LENGTH = 20;
 
-export function createWorkload(target: BenchTarget, subject: BenchModel, options: WorkloadOptions): Workload {
+export function createWorkload(target: BenchTarget, subject: BenchModelInfo, options: WorkloadOptions): Workload {
   checkFlagsFitModel(target, subject, options);
   const notes: string[] = [];
   const given = options.streams.map((stream) => stream.map((request) => fitRequest(subject, request, options)));
@@ -71,7 +71,7 @@ export function createWorkload(target: BenchTarget, subject: BenchModel, options
 
 function checkFlagsFitModel(
   target: BenchTarget,
-  subject: BenchModel,
+  subject: BenchModelInfo,
   { batchSize = 1, shapes, isOneOfMany }: WorkloadOptions,
 ): void {
   if (subject.isDecoupled && !target.streams)
@@ -81,7 +81,8 @@ function checkFlagsFitModel(
   if (batchSize > 1 && !subject.hasBatchAxis) throw invalid('the model has no batch axis; leave out --batch-size');
   const names = subject.inputs.map(({ name }) => name);
   const general = shapes.get('');
-  const takes = (input: BenchInput) => [input.shape, rowShape(subject, input)].some((it) => fits(general ?? [], it));
+  const takes = (input: ModelInputInfo) =>
+    [input.shape, rowShape(subject, input)].some((it) => fits(general ?? [], it));
   if (general && !subject.inputs.some(takes) && !isOneOfMany) {
     const declared = subject.inputs.map((input) => `${input.name} [${rowShape(subject, input)}]`);
     throw invalid(`--shape=${general} fits no input of the model; it has ${declared.join(', ')}, where -1 is any size`);
@@ -94,7 +95,7 @@ function checkFlagsFitModel(
 /** Sets a request's model version, and asks for BYTES outputs as bytes, since they need not be text. */
 function withVersionAndOutputs(
   request: InferRequest,
-  { version, outputs }: BenchModel,
+  { version, outputs }: BenchModelInfo,
   { isBinary }: BenchTarget,
 ): InferRequest {
   if (request.outputs || !isBinary || !outputs.some(({ datatype }) => datatype === 'BYTES'))
@@ -103,7 +104,7 @@ function withVersionAndOutputs(
   return { ...request, version, outputs: Object.fromEntries(asBytes) };
 }
 
-function countRows(subject: BenchModel, { inputs }: InferRequest): number {
+function countRows(subject: BenchModelInfo, { inputs }: InferRequest): number {
   const counted = subject.inputs.find((input) => isBatched(subject, input) && Object.hasOwn(inputs, input.name));
   return (counted && inputs[counted.name]?.shape[0]) ?? 1;
 }
@@ -111,7 +112,7 @@ function countRows(subject: BenchModel, { inputs }: InferRequest): number {
 /** Sends only whole sequences, since one that is left open holds its slot until it times out. */
 function sequenceSender(
   target: BenchTarget,
-  subject: BenchModel,
+  subject: BenchModelInfo,
   streams: InferRequest[][],
   length: number | undefined,
 ): Workload['send'] {

@@ -2,7 +2,7 @@
 
 import { join } from 'node:path';
 import { backendContext } from '../../backends/configure.js';
-import type { SharedLoadContext } from '../../backends/context.js';
+import type { ServerContext } from '../../backends/context.js';
 import { findModelFile } from '../../backends/model-file.js';
 import { accelerated, tensorrt } from '../../backends/tensorrt/backend.js';
 import { EngineBuilder } from '../../backends/tensorrt/builder.js';
@@ -18,7 +18,7 @@ import { readModel } from '../../repository/folder.js';
 /** Builds a model's engines. Returns how many of its versions have an engine in the cache. */
 export async function buildAhead(
   folder: ModelFolder,
-  load: SharedLoadContext,
+  load: ServerContext,
   report: DiagnosticCollector,
 ): Promise<number> {
   const { config, versions = [] } = (await readModel(folder, load.settings, report)) ?? {};

@@ -1,12 +1,12 @@
 /** Checks a config file alone, without its model's files or this machine's GPUs. */
 
 import { basename, dirname, resolve } from 'node:path';
-import type { SharedLoadContext } from '../../backends/context.js';
+import type { ServerContext } from '../../backends/context.js';
 import { findBackend } from '../../backends/registry.js';
 import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { kindOf } from '../../base/files.js';
 import { correctPlatform, fillPlatform } from '../../config/platforms.js';
-import type { ModelConfig, ModelTensor } from '../../config/schema.js';
+import type { ModelConfig, TensorConfig } from '../../config/schema.js';
 import { validatePreferredSizes } from '../../config/validate.js';
 import { validateTensors } from '../../config/validate-tensors.js';
 import { checkConfig } from '../../models/load/check.js';
@@ -15,7 +15,7 @@ import { readConfigFile } from '../../repository/folder.js';
 
 export async function checkConfigFile(
   file: string,
-  context: SharedLoadContext,
+  context: ServerContext,
   report: DiagnosticCollector,
 ): Promise<void> {
   if ((await kindOf(file).catch(() => 'file')) === 'missing')
@@ -44,7 +44,7 @@ export async function checkConfigFile(
 
 /** Validates the tensors that the config describes fully. The others would be completed from the model's file. */
 function checkWrittenTensors(config: ModelConfig, report: DiagnosticCollector): void {
-  const isWhole = ({ data_type, dims }: ModelTensor) => data_type !== 'TYPE_INVALID' && dims.length > 0;
+  const isWhole = ({ data_type, dims }: TensorConfig) => data_type !== 'TYPE_INVALID' && dims.length > 0;
   const input = config.input.filter(isWhole);
   const output = config.output.filter(isWhole);
   const isAll = input.length === config.input.length && output.length === config.output.length;

@@ -2,7 +2,7 @@
 
 import { readFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { describeGpu, type SharedLoadContext } from '../../backends/context.js';
+import { describeGpu, type ServerContext } from '../../backends/context.js';
 import { pipCudaLibraries } from '../../backends/discovery/cuda-libraries.js';
 import type { RuntimeDescriptor } from '../../backends/discovery/runtime.js';
 import { RUNTIMES } from '../../backends/registry.js';
@@ -35,7 +35,7 @@ export interface MachineReport {
   runtimes: RuntimeStatus[];
 }
 
-export async function checkMachine(context: SharedLoadContext, report: DiagnosticCollector): Promise<MachineReport> {
+export async function checkMachine(context: ServerContext, report: DiagnosticCollector): Promise<MachineReport> {
   const cuda = cudaVersion();
   const driver = cuda ? { version: await driverVersion(), cuda } : null;
   const gpus = await checkGpus(context, Boolean(driver), report);
@@ -64,7 +64,7 @@ async function driverVersion(): Promise<string | null> {
 }
 
 async function checkGpus(
-  { engine, gpus: usable, settings }: SharedLoadContext,
+  { engine, gpus: usable, settings }: ServerContext,
   hasDriver: boolean,
   report: DiagnosticCollector,
 ): Promise<GpuInfo[]> {
@@ -92,7 +92,7 @@ async function checkGpus(
 async function checkRuntime(
   runtime: RuntimeDescriptor,
   driverCuda: string | null,
-  { runtimes, gpus, settings }: SharedLoadContext,
+  { runtimes, gpus, settings }: ServerContext,
   report: DiagnosticCollector,
 ): Promise<RuntimeStatus> {
   const { name, title } = runtime;

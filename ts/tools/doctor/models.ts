@@ -1,7 +1,7 @@
 /** Checks models by loading them, so that `doctor` and a server cannot disagree. */
 
 import { basename, dirname, resolve } from 'node:path';
-import type { SharedLoadContext } from '../../backends/context.js';
+import type { ServerContext } from '../../backends/context.js';
 import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { LoadError } from '../../base/errors.js';
 import { kindOf } from '../../base/files.js';
@@ -18,7 +18,7 @@ const ignoreLoadError = (error: unknown) => (error instanceof LoadError ? undefi
 /** Loads and unloads each model. `path`, a repository or a model's folder, replaces the settings' repositories. */
 export async function checkModels(
   path: string | undefined,
-  context: SharedLoadContext,
+  context: ServerContext,
   report: DiagnosticCollector,
   onModel: (name: string) => void,
 ): Promise<ModelStatus[]> {

@@ -2,7 +2,7 @@
 
 import { constants, cp, mkdir, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, parse, relative, resolve } from 'node:path';
-import type { SharedLoadContext } from '../../backends/context.js';
+import type { ServerContext } from '../../backends/context.js';
 import { findProblem, servedName } from '../../backends/formats.js';
 import { checkOnnx, inspectFile } from '../../backends/model-file.js';
 import { type Diagnostic, DiagnosticCollector } from '../../base/diagnostic.js';
@@ -12,7 +12,7 @@ import { repositoryFlag } from '../../base/shell.js';
 import { parseJsonConfig } from '../../config/from-json.js';
 import { fillPlatform, usualName } from '../../config/platforms.js';
 import { printTensor, quote } from '../../config/print.js';
-import { create, type ModelConfig, type ModelTensor } from '../../config/schema.js';
+import { create, type ModelConfig, type TensorConfig } from '../../config/schema.js';
 import { ModelManager } from '../../models/control/manager.js';
 import { describeModel } from '../../models/plan/description.js';
 import { hasVersions, isClutter } from '../../repository/layout.js';
@@ -31,7 +31,7 @@ export interface AddModelRequest {
 }
 
 /** The model that `nereid init` added. */
-export interface AddedModel {
+export interface AddModelResult {
   folder: string;
   /** The diagnostics of the trial load. An error here is about this machine, such as a missing runtime. */
   diagnostics: Diagnostic[];
@@ -39,7 +39,7 @@ export interface AddedModel {
 
 const DEFAULT_MAX_BATCH_SIZE = 8;
 
-export async function addModel(request: AddModelRequest, context: SharedLoadContext): Promise<AddedModel> {
+export async function addModel(request: AddModelRequest, context: ServerContext): Promise<AddModelResult> {
   const { file, repository, name = nameFor(file) } = request;
   if (!/^[^./\p{Cc}][^/\p{Cc}]*$/u.test(name) || isClutter(name))
     throw invalid(`'${name}' is no name for a model; pass another with --name`);
@@ -84,10 +84,7 @@ function nameFor(file: string): string {
 }
 
 /** What to copy into the version folder. The file's contents decide its name there, where they can. */
-async function listFiles(
-  file: string,
-  context: SharedLoadContext,
-): Promise<{ main: string; copies: [string, string][] }> {
+async function listFiles(file: string, context: ServerContext): Promise<{ main: string; copies: [string, string][] }> {
   const { engine } = context;
   const kind = await kindOf(file);
   if (kind === 'missing') throw invalid(`${file} does not exist`);
@@ -114,7 +111,7 @@ async function listFiles(
  */
 function trialConfig(seed: ModelConfig, maxBatchSize: number | undefined): string {
   const { input, output } = seed;
-  const sample = ({ name, data_type, dims }: ModelTensor) =>
+  const sample = ({ name, data_type, dims }: TensorConfig) =>
     `inputs { key: ${quote(name)} value { data_type: ${data_type} dims: [${dims}] zero_data: true } }`;
   const canTry = input.length > 0 && input.every(({ dims }) => !dims.includes(-1n));
   return [
@@ -131,7 +128,7 @@ async function tryConfig(
   text: string,
   { name, path }: { name: string; path: string },
   finalPath: string,
-  context: SharedLoadContext,
+  context: ServerContext,
 ): Promise<{ config?: ModelConfig; diagnostics: Diagnostic[] }> {
   await writeFile(join(path, 'config.pbtxt'), text);
   const backendConfig = { '*': { 'default-max-batch-size': String(DEFAULT_MAX_BATCH_SIZE) } };

@@ -2,7 +2,7 @@
 
 import { invalid } from '../../base/errors.js';
 import { integer, STRING } from '../../base/rules.js';
-import { MAPPING, ManifestSection } from './section.js';
+import { MAPPING, ManifestMappingReader } from './section.js';
 import { checkName, inferenceService, repositoryModel, type YamlMapping } from './service.js';
 
 export const OLD_API_VERSION = 'serving.kubeflow.org/v1alpha2';
@@ -34,7 +34,7 @@ interface ComponentSettings {
 }
 
 export function convertService(old: YamlMapping, context: ConvertOptions): YamlMapping {
-  const root = new ManifestSection(old);
+  const root = new ManifestMappingReader(old);
   for (const key of ['apiVersion', 'kind', 'status']) root.take(key);
   const metadata = convertMetadata(root.section('metadata') ?? root.missing('metadata'));
   const spec = root.section('spec') ?? root.missing('spec');
@@ -47,7 +47,7 @@ export function convertService(old: YamlMapping, context: ConvertOptions): YamlM
   return inferenceService(metadata, { predictor, transformer, explainer, canary: canary && [canary] });
 }
 
-function convertMetadata(metadata: ManifestSection) {
+function convertMetadata(metadata: ManifestMappingReader) {
   for (const key of CLUSTER_METADATA) metadata.take(key);
   const { [LAST_APPLIED]: _, ...annotations } = metadata.take<YamlMapping>('annotations', MAPPING) ?? {};
   return {
@@ -58,7 +58,7 @@ function convertMetadata(metadata: ManifestSection) {
   };
 }
 
-function convertDeployment(component: ManifestSection): ComponentSettings {
+function convertDeployment(component: ManifestMappingReader): ComponentSettings {
   return {
     serviceAccountName: component.take('serviceAccountName', STRING),
     minReplicas: component.take('minReplicas', integer(0)),
@@ -70,7 +70,7 @@ function convertDeployment(component: ManifestSection): ComponentSettings {
 }
 
 function convertPredictor(
-  endpoint: ManifestSection,
+  endpoint: ManifestMappingReader,
   { runtime, warn }: ConvertOptions,
 ): ComponentSettings & { model: YamlMapping } {
   const predictor = endpoint.section('predictor') ?? endpoint.missing('predictor');
@@ -91,7 +91,11 @@ function convertPredictor(
 }
 
 /** Converts a transformer or an explainer. */
-function convertHelper(endpoint: ManifestSection, key: string, { warn }: ConvertOptions): YamlMapping | undefined {
+function convertHelper(
+  endpoint: ManifestMappingReader,
+  key: string,
+  { warn }: ConvertOptions,
+): YamlMapping | undefined {
   const helper = endpoint.section(key);
   const custom = helper?.section('custom');
   if (!helper || !custom) {
@@ -105,7 +109,7 @@ function convertHelper(endpoint: ManifestSection, key: string, { warn }: Convert
 
 /** Converts a canary. It needs the Standard mode, since under Knative one manifest cannot state two predictors. */
 function convertCanary(
-  spec: ManifestSection,
+  spec: ManifestMappingReader,
   stable: ComponentSettings,
   context: ConvertOptions,
 ): YamlMapping | undefined {

@@ -5,10 +5,10 @@ import type { YamlMapping } from './service.js';
 export const MAPPING: ValidationRule = ['a mapping', isRecord];
 
 /** A mapping in a manifest. It tracks which fields have been read, so that none is dropped silently. */
-export class ManifestSection {
+export class ManifestMappingReader {
   readonly #path: string;
   readonly #untaken: Map<string, unknown>;
-  readonly #inner: ManifestSection[] = [];
+  readonly #inner: ManifestMappingReader[] = [];
 
   constructor(fields: YamlMapping, path = '') {
     this.#path = path;
@@ -37,9 +37,9 @@ export class ManifestSection {
     this.#untaken.clear();
   }
 
-  section(key: string): ManifestSection | undefined {
+  section(key: string): ManifestMappingReader | undefined {
     const fields = this.take<YamlMapping>(key, MAPPING);
-    const section = fields && new ManifestSection(fields, this.pathOf(key));
+    const section = fields && new ManifestMappingReader(fields, this.pathOf(key));
     if (section) this.#inner.push(section);
     return section;
   }

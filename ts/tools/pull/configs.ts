@@ -1,4 +1,4 @@
-/** A pipeline's models, and the config.pbtxt of each and of the ensemble that joins them. */
+/** Types that describe a pipeline, and functions that print the config.pbtxt of each member and of the ensemble. */
 
 import { configType } from '../../config/datatypes.js';
 import { quote } from '../../config/print.js';
@@ -16,7 +16,7 @@ export interface PipelineTensor {
 }
 
 /** One of the models in a pipeline's ensemble, such as its tokenizer. */
-export interface MemberModel {
+export interface PipelineMemberConfig {
   /** What the model does, such as `tokenizer`. It is named `ENTRY-ROLE`. */
   role: string;
   backend: string;
@@ -28,20 +28,20 @@ export interface MemberModel {
 }
 
 /** The ensemble that `nereid pull` writes: an ONNX model and the steps around it. */
-export interface Pipeline {
+export interface PipelineConfig {
   /** The ensemble's batch size. It is above 1 only if a request's rows can be padded to one length. */
   maxBatchSize: number;
-  members: MemberModel[];
+  members: PipelineMemberConfig[];
   /** The ensemble's own inputs, as `outputs` are its outputs. */
   inputs: PipelineTensor[];
   outputs: PipelineTensor[];
 }
 
-export function memberName(entry: string, { role }: Pick<MemberModel, 'role'>): string {
+export function memberName(entry: string, { role }: Pick<PipelineMemberConfig, 'role'>): string {
   return `${entry}-${role}`;
 }
 
-export function memberConfig(member: MemberModel, maxBatchSize: number): string {
+export function memberConfig(member: PipelineMemberConfig, maxBatchSize: number): string {
   const { backend, inputs, outputs, parameters, isUnbatched } = member;
   return lines(
     `backend: ${quote(backend)}`,
@@ -50,10 +50,10 @@ export function memberConfig(member: MemberModel, maxBatchSize: number): string 
   );
 }
 
-export function ensembleConfig(entry: string, { maxBatchSize, members, inputs, outputs }: Pipeline): string {
+export function ensembleConfig(entry: string, { maxBatchSize, members, inputs, outputs }: PipelineConfig): string {
   const map = (side: string) => (tensor: PipelineTensor) =>
     `    ${side}_map { key: ${quote(tensor.name)} value: ${quote(tensor.as ?? tensor.name)} }`;
-  const step = (member: MemberModel) => [
+  const step = (member: PipelineMemberConfig) => [
     '  step {',
     `    model_name: ${quote(memberName(entry, member))}`,
     '    model_version: -1',
@@ -91,7 +91,7 @@ function signature(maxBatchSize: number, inputs: PipelineTensor[], outputs: Pipe
   return [`max_batch_size: ${maxBatchSize}`, ...inputs.map(line('input')), ...outputs.map(line('output'))];
 }
 
-function parameterLines(parameters: MemberModel['parameters']): string[] {
+function parameterLines(parameters: PipelineMemberConfig['parameters']): string[] {
   return Object.entries(parameters)
     .filter(([, value]) => value !== undefined)
     .map(([key, value]) => `parameters { key: ${quote(key)} value { string_value: ${quote(String(value))} } }`);

@@ -5,7 +5,7 @@ import type { ImageTransform } from '../../backends/steps/processors.js';
 import { invalid } from '../../base/errors.js';
 import type { DeclaredTensor } from '../../config/signature.js';
 import type { Signature } from '../../native/addon.js';
-import type { MemberModel, Pipeline, PipelineTensor } from './configs.js';
+import type { PipelineConfig, PipelineMemberConfig, PipelineTensor } from './configs.js';
 import type { PoolingSettings, SentenceSettings } from './sentence-transformers.js';
 import { findActivation, findLabels, positive, type Task, type TokenizerSettings } from './transformers.js';
 
@@ -40,10 +40,10 @@ export interface PipelineSpec {
 }
 
 /** The end of a pipeline: the step after the ONNX model, if there is one, and the ensemble's outputs. */
-interface Postprocessing {
+interface PostprocessingPlan {
   /** The outputs of the ONNX model that are used. */
   usedOutputs: PipelineTensor[];
-  member?: MemberModel;
+  member?: PipelineMemberConfig;
   outputs: PipelineTensor[];
   labels?: string[];
 }
@@ -63,7 +63,7 @@ export function pooledOutput({ outputs }: Signature): DeclaredTensor | undefined
   );
 }
 
-export function planPipeline(spec: PipelineSpec): Pipeline & Pick<Postprocessing, 'labels'> {
+export function planPipeline(spec: PipelineSpec): PipelineConfig & Pick<PostprocessingPlan, 'labels'> {
   const { signature, task, preprocessing } = spec;
   const declared = required(signature);
   const fed = declared.map(toTensor);
@@ -75,7 +75,7 @@ export function planPipeline(spec: PipelineSpec): Pipeline & Pick<Postprocessing
     preprocessing.kind === 'text'
       ? tokenizer(preprocessing, task, wanted, isPaddable)
       : image(preprocessing.recipe, fed);
-  const model: MemberModel = {
+  const model: PipelineMemberConfig = {
     role: 'onnx',
     backend: 'onnxruntime',
     inputs: preprocessing.kind === 'image' ? fed.map((input) => ({ ...input, as: 'pixel_values' })) : fed,
@@ -111,7 +111,7 @@ function tokenizer(
   task: Task,
   wanted: PipelineTensor[],
   isPaddable: boolean,
-): MemberModel {
+): PipelineMemberConfig {
   const names = [...TOKEN_INPUTS, 'offsets', 'word_ids', 'token_count', 'text_index'];
   const outputs = names.flatMap((name) => wanted.find((tensor) => tensor.name === name) ?? []);
   const fixedLength = positive(outputs[0]?.dims[0]);
@@ -140,7 +140,7 @@ function tokenizer(
   };
 }
 
-function image({ crop, size }: ImageTransform, [input]: PipelineTensor[]): MemberModel {
+function image({ crop, size }: ImageTransform, [input]: PipelineTensor[]): PipelineMemberConfig {
   const { height, width } = crop ?? size ?? { height: -1, width: -1 };
   const channelsLast = input?.dims[2] === 3 && input.dims[0] !== 3;
   const dims = channelsLast ? [height, width, 3] : [3, height, width];
@@ -158,7 +158,7 @@ function padding(
   { signature, task }: PipelineSpec,
   { padId }: TokenizerSettings,
   outputs: PipelineTensor[],
-): MemberModel['parameters'] {
+): PipelineMemberConfig['parameters'] {
   const inputs = required(signature);
   if (inputs.some(({ dims }) => dims?.[1] !== -1)) return {};
   const lengthName = inputs.find(({ name }) => name === 'input_ids')?.axisNames?.[1];
@@ -174,7 +174,7 @@ function padding(
   };
 }
 
-const POSTPROCESSING: Record<Task, (spec: PipelineSpec) => Postprocessing> = {
+const POSTPROCESSING: Record<Task, (spec: PipelineSpec) => PostprocessingPlan> = {
   embedding({ signature, config, pooling, preprocessing }) {
     const count = integers('token_count', [1]);
     const pooled = pooledOutput(signature);

@@ -17,7 +17,7 @@ export interface RequestHandlers {
   upgrade?: (request: HttpRequest, socket: Duplex, head: Buffer) => void;
 }
 
-export type ConnectionLimits = Pick<Limits, 'httpMaxHeaderSize' | 'headerTimeoutSecs' | 'bodyTimeoutSecs'>;
+export type HeaderSizeAndTimeouts = Pick<Limits, 'httpMaxHeaderSize' | 'headerTimeoutSecs' | 'bodyTimeoutSecs'>;
 
 /** The buffer that all of a thread's connections read into. */
 const READ_BUFFER = Buffer.allocUnsafeSlow(64 << 10);
@@ -35,7 +35,7 @@ type AwaitedClientAction = 'head' | 'body' | 'answer' | 'close';
 export class Connection {
   readonly #socket: Socket;
   readonly #handlers: RequestHandlers;
-  readonly #limits: ConnectionLimits;
+  readonly #limits: HeaderSizeAndTimeouts;
   readonly #onClose: () => void;
   /** Bytes that were received and not yet parsed: part of a line, or pipelined requests. */
   #unread: Buffer | undefined;
@@ -56,7 +56,7 @@ export class Connection {
    * `link` is a file descriptor, or a TLS socket. `onClose` is called once, and after an upgrade only when the
    * WebSocket has closed.
    */
-  constructor(link: number | Socket, handlers: RequestHandlers, limits: ConnectionLimits, onClose: () => void) {
+  constructor(link: number | Socket, handlers: RequestHandlers, limits: HeaderSizeAndTimeouts, onClose: () => void) {
     this.#handlers = handlers;
     this.#limits = limits;
     this.#onClose = onClose;

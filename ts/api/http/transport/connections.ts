@@ -1,22 +1,22 @@
 import type { Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { TlsOptions } from '../../../options/tls.js';
-import { Connection, type ConnectionLimits, type RequestHandlers } from './connection.js';
+import { Connection, type HeaderSizeAndTimeouts, type RequestHandlers } from './connection.js';
 import type { ConnectionPool } from './listener.js';
-import { TlsHandshakes } from './tls.js';
+import { TlsAcceptor } from './tls.js';
 
 const DRAIN_CHECK_MS = 10;
 const TIMEOUT_CHECK_MS = 250;
 
-export type ConnectionSettings = ConnectionLimits & { tls?: TlsOptions | undefined };
+export type ConnectionSettings = HeaderSizeAndTimeouts & { tls?: TlsOptions | undefined };
 
 /** One thread's HTTP connections. They can be drained without cutting off an answer, or waiting for an idle caller. */
-export class Connections implements ConnectionPool {
+export class ThreadConnectionPool implements ConnectionPool {
   /** The number of connections, including those still in a TLS handshake. */
   count = 0;
   readonly #handlers: RequestHandlers;
   readonly #settings: ConnectionSettings;
-  readonly #handshakes: TlsHandshakes | undefined;
+  readonly #handshakes: TlsAcceptor | undefined;
   readonly #onClose: (() => void) | undefined;
   readonly #open = new Set<Connection>();
   #timer: NodeJS.Timeout | undefined;
@@ -26,7 +26,7 @@ export class Connections implements ConnectionPool {
     const { tls, headerTimeoutSecs } = settings;
     this.#handlers = handlers;
     this.#settings = settings;
-    this.#handshakes = tls && new TlsHandshakes(tls, headerTimeoutSecs * 1000, (socket) => this.#serve(socket));
+    this.#handshakes = tls && new TlsAcceptor(tls, headerTimeoutSecs * 1000, (socket) => this.#serve(socket));
     this.#onClose = onClose;
   }
 

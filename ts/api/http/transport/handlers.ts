@@ -7,14 +7,17 @@ import { HttpApi } from '../api.js';
 import type { RequestHandlers } from './connection.js';
 
 /** What one thread needs to serve the HTTP and WebSocket APIs. */
-export interface ApiContext {
+export interface ApiHandlerDependencies {
   service: ProtocolService;
   sockets: WebSocketApi;
   logger: Logger;
 }
 
 /** Makes the handlers of the HTTP and WebSocket APIs, for a port at `address`. */
-export function apiHandlers({ service, sockets, logger }: ApiContext, address: BindAddress): RequestHandlers {
+export function apiHandlers(
+  { service, sockets, logger }: ApiHandlerDependencies,
+  address: BindAddress,
+): RequestHandlers {
   const policy = new AccessPolicy(service, address);
   const api = new HttpApi(service, logger, { policy, hasControl: true, ownsSocket: true });
   return {

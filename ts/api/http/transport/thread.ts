@@ -1,4 +1,4 @@
-/** The entry point of an HTTP worker thread. Its first message says that it has started, and the others are `FromThread`. */
+/** The entry point of an HTTP worker thread. Its first message says that it has started. */
 
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { SILENT } from '../../../base/logger.js';
@@ -7,7 +7,7 @@ import type { BindAddress } from '../../../service/address.js';
 import { ProtocolService } from '../../../service/service.js';
 import { sampleLoopDelay } from '../../../telemetry/metrics/loop-delay.js';
 import { WebSocketApi } from '../../ws/api.js';
-import { type ConnectionSettings, Connections } from './connections.js';
+import { type ConnectionSettings, ThreadConnectionPool } from './connections.js';
 import { apiHandlers } from './handlers.js';
 
 export interface HttpThreadStartData {
@@ -19,10 +19,10 @@ export interface HttpThreadStartData {
 }
 
 /** A message to an HTTP thread: a new connection's file descriptor, or a command. */
-export type ToThread = number | keyof typeof COMMANDS;
+export type MessageToHttpThread = number | keyof typeof COMMANDS;
 
 /** A message from an HTTP thread: an error to log, or its event loop's delay in seconds. */
-export type FromThread = string | number;
+export type HttpThreadErrorOrLoopDelay = string | number;
 
 const parent = parentPort as MessagePort;
 const { engineId, address, settings, connections: count } = workerData as HttpThreadStartData;
@@ -31,7 +31,7 @@ const service = new ProtocolService(engine);
 const sockets = new WebSocketApi(service);
 const logger = { ...SILENT, error: (text: string) => parent.postMessage(text) };
 const handlers = apiHandlers({ service, sockets, logger }, address);
-const connections = new Connections(handlers, settings, () => Atomics.sub(count, 0, 1));
+const connections = new ThreadConnectionPool(handlers, settings, () => Atomics.sub(count, 0, 1));
 
 const COMMANDS = {
   stopKeepingAlive: () => connections.stopKeepingAlive(),
@@ -47,7 +47,7 @@ function end(): void {
   parent.close();
 }
 
-parent.on('message', (message: ToThread) =>
+parent.on('message', (message: MessageToHttpThread) =>
   typeof message === 'number' ? connections.adopt(message) : COMMANDS[message](),
 );
 parent.postMessage('started');

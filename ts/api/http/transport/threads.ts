@@ -9,23 +9,24 @@ import { messageOf, NereidError } from '../../../base/errors.js';
 import type { Logger } from '../../../base/logger.js';
 import { THREAD_DELAYS } from '../../../telemetry/metrics/loop-delay.js';
 import type { ConnectionPool } from './listener.js';
-import type { FromThread, HttpThreadStartData, ToThread } from './thread.js';
+import type { HttpThreadErrorOrLoopDelay, HttpThreadStartData, MessageToHttpThread } from './thread.js';
 
 /** The connection count that marks a failed thread. It is so high that the thread is never chosen. */
 const OUT_OF_USE = 2 ** 30;
 
-interface ThreadHandle {
+interface HttpThreadHandle {
   worker: Worker;
   connections: Int32Array;
   started: Promise<unknown>;
   ended: Promise<unknown>;
 }
 
-export class ThreadedConnections implements ConnectionPool {
+/** Spreads HTTP connections over worker threads. */
+export class MultiThreadConnectionPool implements ConnectionPool {
   readonly started: Promise<unknown>;
   readonly #data: Omit<HttpThreadStartData, 'connections'>;
   readonly #logger: Logger;
-  readonly #threads: ThreadHandle[];
+  readonly #threads: HttpThreadHandle[];
   #isEnding = false;
 
   constructor(data: Omit<HttpThreadStartData, 'connections'>, count: number, logger: Logger) {
@@ -43,10 +44,10 @@ export class ThreadedConnections implements ConnectionPool {
   }
 
   adopt(descriptor: number): void {
-    const load = ({ connections }: ThreadHandle) => Atomics.load(connections, 0);
+    const load = ({ connections }: HttpThreadHandle) => Atomics.load(connections, 0);
     const thread = this.#threads.reduce((best, other) => (load(other) < load(best) ? other : best));
     Atomics.add(thread.connections, 0, 1);
-    thread.worker.postMessage(descriptor satisfies ToThread);
+    thread.worker.postMessage(descriptor satisfies MessageToHttpThread);
   }
 
   stopKeepingAlive(): void {
@@ -66,12 +67,12 @@ export class ThreadedConnections implements ConnectionPool {
     this.#end('destroy');
   }
 
-  #start(index: number): ThreadHandle {
+  #start(index: number): HttpThreadHandle {
     const connections = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT));
     const workerData: HttpThreadStartData = { ...this.#data, connections };
     const worker = new Worker(new URL('thread.js', import.meta.url), { workerData, execArgv: [] });
     let hasStarted = false;
-    worker.on('message', (message: FromThread) => {
+    worker.on('message', (message: HttpThreadErrorOrLoopDelay) => {
       if (!hasStarted) hasStarted = true;
       else if (typeof message === 'string') this.#logger.error(message);
       else THREAD_DELAYS.publish(message);
@@ -87,7 +88,7 @@ export class ThreadedConnections implements ConnectionPool {
     return { worker, connections, started, ended: new Promise((resolve) => worker.once('exit', resolve)) };
   }
 
-  #end(step: Exclude<ToThread, number>): void {
+  #end(step: Exclude<MessageToHttpThread, number>): void {
     this.#isEnding = true;
     for (const { worker } of this.#threads) worker.postMessage(step);
   }

@@ -19,7 +19,8 @@ export function checkTls(options: TlsOptions): void {
   }
 }
 
-export class TlsHandshakes {
+/** Runs the TLS handshake of each accepted socket. */
+export class TlsAcceptor {
   readonly #server: Server;
   readonly #sockets = new Set<Socket>();
 

@@ -4,7 +4,7 @@ import type { LoadCondition } from './loading.js';
 import { isPinned, type ModelControlState } from './state.js';
 
 /** How an ensemble's load was asked for. */
-export interface EnsembleLoadTrigger {
+export interface EnsembleLoadMode {
   when: LoadCondition;
   /** Whether a poll started the load. Polling picks up the members' changes separately. */
   isPolled: boolean;
@@ -13,7 +13,7 @@ export interface EnsembleLoadTrigger {
 /** The condition under which to load a member ahead of its ensemble, or `skip` to leave it as it is. */
 export function decideMemberLoad(
   member: ModelControlState | undefined,
-  ensemble: EnsembleLoadTrigger,
+  ensemble: EnsembleLoadMode,
 ): LoadCondition | 'skip' {
   const followsChanges = ensemble.when === 'if-changed' && !ensemble.isPolled && !isPinned(member);
   if (followsChanges) return 'if-changed';

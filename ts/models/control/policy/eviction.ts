@@ -1,6 +1,6 @@
 /** Decides which models lazy mode evicts to keep within its memory budget. */
 
-import type { ResidentModel } from './residents.js';
+import type { ResidentModelUsage } from './residents.js';
 
 /** What to do after a load ran out of memory: evict a model or wait for one to drain and then retry, or give up. */
 export type OutOfMemoryDecision = { kind: 'evict'; name: string } | { kind: 'wait' } | { kind: 'fail' };
@@ -14,7 +14,7 @@ export function defaultBudget(gpuBytes: readonly number[], hostBytes: number): n
  * The models to evict so that `excessBytes` are freed, from the front of `candidates`, which is read no further than
  * needed. Undefined if they all do not free enough.
  */
-export function chooseEvictions(candidates: Iterable<ResidentModel>, excessBytes: number): string[] | undefined {
+export function chooseEvictions(candidates: Iterable<ResidentModelUsage>, excessBytes: number): string[] | undefined {
   if (excessBytes <= 0) return [];
   const chosen: string[] = [];
   let freed = 0;
@@ -28,7 +28,7 @@ export function chooseEvictions(candidates: Iterable<ResidentModel>, excessBytes
 
 /** The budget counts estimates, so a load that fits it can still run out of memory. */
 export function decideOutOfMemory(
-  candidates: Iterable<ResidentModel>,
+  candidates: Iterable<ResidentModelUsage>,
   drainingBytes: readonly number[],
 ): OutOfMemoryDecision {
   const [oldest] = candidates;

@@ -1,6 +1,6 @@
 /** Decides whether a request to load a model does any work, and when a failed load may be retried. */
 
-import type { LoadFailure, ModelControlState } from './state.js';
+import type { LoadBackoffState, ModelControlState } from './state.js';
 
 /** The back-off after a first failed load. It doubles with each failure, since every retry may evict other models. */
 const FIRST_BACKOFF_MS = 10_000;
@@ -47,7 +47,10 @@ export function isBackingOff(
 }
 
 /** The failure to record for a load that has just failed. Changed files start the back-off afresh. */
-export function nextFailure(model: ModelControlState | undefined, failed: Omit<LoadFailure, 'count'>): LoadFailure {
+export function nextFailure(
+  model: ModelControlState | undefined,
+  failed: Omit<LoadBackoffState, 'count'>,
+): LoadBackoffState {
   const previous = model?.failure;
   return { ...failed, count: previous && previous.fingerprint === failed.fingerprint ? previous.count + 1 : 1 };
 }

@@ -13,7 +13,7 @@ const MAX_DELAY_MS = 2 ** 31 - 1;
 export const REMOVED = 'removed';
 
 /** What one poll finds out about a model. */
-export interface PollObservation {
+export interface ModelPollObservation {
   /** The fingerprint of the model's folder, or `REMOVED`. */
   fingerprint: string;
   /** The fingerprint that the previous poll saw, if its decision was `wait`. */
@@ -25,7 +25,11 @@ export interface PollObservation {
 /** `wait` means that the folder has changed, and that the next poll must see whether it is still changing. */
 export type PollDecision = 'ignore' | 'wait' | 'load' | 'unload';
 
-export function decidePoll(model: ModelControlState | undefined, seen: PollObservation, now: number): PollDecision {
+export function decidePoll(
+  model: ModelControlState | undefined,
+  seen: ModelPollObservation,
+  now: number,
+): PollDecision {
   const isTried = seen.fingerprint === model?.triedFingerprint && !isStorageRetryDue(model, now);
   if (seen.isBusy || isTried) return 'ignore';
   if (seen.fingerprint !== seen.pendingFingerprint) return 'wait';

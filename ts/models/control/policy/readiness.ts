@@ -3,7 +3,7 @@
 import type { ModelControlState } from './state.js';
 
 /** The outcome of the loads at start. */
-export interface StartupOutcome {
+export interface StartupLoadSummary {
   /** How many models were to be loaded. */
   attempted: number;
   /** The names of the models that did not load. */
@@ -13,7 +13,7 @@ export interface StartupOutcome {
 }
 
 /** The options that override the default treatment of failed loads at start. */
-export interface StartupOptions {
+export interface StartupFailureOptions {
   exitOnError?: boolean | undefined;
   strictReadiness?: boolean | undefined;
 }
@@ -21,7 +21,7 @@ export interface StartupOptions {
 /** Either the server does not start, or it starts and is unready until each of `blockers` loads or is unloaded. */
 export type StartupDecision = { kind: 'exit' } | { kind: 'serve'; blockers: readonly string[] };
 
-export function decideStartup(outcome: StartupOutcome, options: StartupOptions): StartupDecision {
+export function decideStartup(outcome: StartupLoadSummary, options: StartupFailureOptions): StartupDecision {
   const { attempted, failed, errorCodes } = outcome;
   // A runtime that is not installed is a fact about the machine, and affects only the models that need it.
   const isFatal = errorCodes.some((code) => code !== 'missing-runtime') || failed.length === attempted;

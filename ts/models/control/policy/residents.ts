@@ -3,7 +3,7 @@
 import { partitionPoint } from '../../../base/sorted.js';
 
 /** A loaded model that counts against the memory budget. */
-export interface ResidentModel {
+export interface ResidentModelUsage {
   readonly name: string;
   /** The estimated size of the model's weights. */
   readonly bytes: number;
@@ -13,10 +13,11 @@ export interface ResidentModel {
   readonly isPinned: boolean;
 }
 
-export class ResidentModels {
-  readonly #byName = new Map<string, ResidentModel>();
+/** The loaded models that count against the memory budget, in the order of eviction. */
+export class ResidentModelLru {
+  readonly #byName = new Map<string, ResidentModelUsage>();
   /** The models that are not pinned, by `lastUsed` and then by name. */
-  readonly #order: ResidentModel[] = [];
+  readonly #order: ResidentModelUsage[] = [];
   #bytes = 0;
 
   /** The size of all the models. */
@@ -25,7 +26,7 @@ export class ResidentModels {
   }
 
   /** Adds a model, in place of any of the same name. One that takes no memory is left out. */
-  set(model: ResidentModel): void {
+  set(model: ResidentModelUsage): void {
     this.delete(model.name);
     if (model.bytes === 0) return;
     this.#byName.set(model.name, model);
@@ -50,11 +51,11 @@ export class ResidentModels {
    * time, which is infinite while it has requests. Times only advance, so only a model at the front has to be asked.
    * No model may be added or deleted during the iteration.
    */
-  *inEvictionOrder(except: string, lastUseOf: (name: string) => number): Generator<ResidentModel, undefined> {
-    const asked = new Set<ResidentModel>();
-    const busy: ResidentModel[] = [];
+  *inEvictionOrder(except: string, lastUseOf: (name: string) => number): Generator<ResidentModelUsage, undefined> {
+    const asked = new Set<ResidentModelUsage>();
+    const busy: ResidentModelUsage[] = [];
     for (let rank = 0; rank < this.#order.length; ) {
-      const model = this.#order[rank] as ResidentModel;
+      const model = this.#order[rank] as ResidentModelUsage;
       const lastUsed = asked.has(model) ? model.lastUsed : lastUseOf(model.name);
       asked.add(model);
       if (lastUsed > model.lastUsed && lastUsed !== Infinity) {
@@ -71,7 +72,7 @@ export class ResidentModels {
     yield* busy.sort((a, b) => (a.name < b.name ? -1 : 1));
   }
 
-  #rankOf({ name, lastUsed }: ResidentModel): number {
+  #rankOf({ name, lastUsed }: ResidentModelUsage): number {
     return partitionPoint(
       this.#order,
       (other) => other.lastUsed < lastUsed || (other.lastUsed === lastUsed && other.name < name),

@@ -7,26 +7,26 @@
 export interface ModelControlState {
   readonly name: string;
   /** Set while the model serves requests. */
-  readonly serving?: ServedFingerprint | undefined;
+  readonly serving?: ServedFolderFingerprint | undefined;
   /** The versions that the model serves, or served until it was evicted. Unset if it failed or was unloaded. */
   readonly versions?: ReadonlyMap<string, unknown> | undefined;
   /** The fingerprint that the model's folder had at the last attempt to load from it. */
   readonly triedFingerprint?: string | undefined;
   /** Set if the last load failed. An earlier load may still be serving. */
-  readonly failure?: LoadFailure | undefined;
+  readonly failure?: LoadBackoffState | undefined;
   /** The models that an ensemble's steps call. Empty for other models. */
   readonly members?: readonly string[] | undefined;
   /** Whether the model is loaded only because an ensemble needs it. */
   readonly isImplicit?: boolean | undefined;
 }
 
-export interface ServedFingerprint {
+export interface ServedFolderFingerprint {
   /** The fingerprint of the folder that the model was loaded from. Unset if the model is pinned: see `isPinned`. */
   readonly fingerprint: string | undefined;
 }
 
 /** A model's most recent failed load. */
-export interface LoadFailure {
+export interface LoadBackoffState {
   /** When the load failed, in milliseconds on a monotonic clock. */
   readonly at: number;
   /** The fingerprint of the model's folder. Unset if a config or files came with the load request. */

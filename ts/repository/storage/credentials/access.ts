@@ -19,7 +19,7 @@ export interface Credentials {
 }
 
 /** The credentials and the endpoint for one bucket. */
-export interface BucketAccess extends Credentials {
+export interface CredentialsAndEndpoint extends Credentials {
   /** A custom endpoint, which replaces the cloud provider's default. */
   endpoint: string | undefined;
   /** The fix to show if the store denies access. */

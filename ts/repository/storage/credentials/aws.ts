@@ -6,8 +6,8 @@ import { readText } from '../../../base/files.js';
 import type { StorageUrl } from '../url.js';
 import {
   ANONYMOUS,
-  type BucketAccess,
   type Credentials,
+  type CredentialsAndEndpoint,
   credentialsError,
   isOn,
   type StringsByName,
@@ -24,7 +24,7 @@ export async function awsAccess(
   url: StorageUrl,
   env: StringsByName,
   entry: StringsByName | undefined,
-): Promise<BucketAccess> {
+): Promise<CredentialsAndEndpoint> {
   const own = entry ?? {
     key_id: env.AWS_ACCESS_KEY_ID,
     secret_key: env.AWS_SECRET_ACCESS_KEY,

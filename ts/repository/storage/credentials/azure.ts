@@ -3,8 +3,8 @@
 import type { StorageUrl } from '../url.js';
 import {
   ANONYMOUS,
-  type BucketAccess,
   type Credentials,
+  type CredentialsAndEndpoint,
   credentialsError,
   type StringsByName,
   trimValues,
@@ -16,7 +16,11 @@ const AUTH_TYPES = ['key', 'managed_identity', 'default'];
  * Chooses how to reach an Azure container. `entry`, from the credential file, replaces the variables that it has fields
  * for.
  */
-export function azureAccess(url: StorageUrl, env: StringsByName, entry: StringsByName | undefined): BucketAccess {
+export function azureAccess(
+  url: StorageUrl,
+  env: StringsByName,
+  entry: StringsByName | undefined,
+): CredentialsAndEndpoint {
   const pairs = (env.AZURE_STORAGE_CONNECTION_STRING ?? '').split(';').map((pair) => pair.trim().split(/=(.*)/s));
   const connection = trimValues(Object.fromEntries(pairs));
   const own = entry ?? {

@@ -7,8 +7,8 @@ import { decodeText, kindOf } from '../../../base/files.js';
 import type { StorageUrl } from '../url.js';
 import {
   ANONYMOUS,
-  type BucketAccess,
   type Credentials,
+  type CredentialsAndEndpoint,
   credentialsError,
   isOn,
   readJson,
@@ -26,7 +26,7 @@ export async function googleAccess(
   _: StorageUrl,
   env: StringsByName,
   entry: StringsByName | undefined,
-): Promise<BucketAccess> {
+): Promise<CredentialsAndEndpoint> {
   const host = env.CLOUD_STORAGE_EMULATOR_ENDPOINT ?? env.STORAGE_EMULATOR_HOST;
   const endpoint = host && (host.includes('://') ? host : `http://${host}`).replace(/\/$/, '');
   const identity = await identify(env, entry, Boolean(endpoint));

@@ -2,14 +2,14 @@
 
 import { isRecord } from '../../../base/rules.js';
 import type { StorageUrl } from '../url.js';
-import { type BucketAccess, credentialsError, readJson, type StringsByName, trimValues } from './access.js';
+import { type CredentialsAndEndpoint, credentialsError, readJson, type StringsByName, trimValues } from './access.js';
 import { awsAccess } from './aws.js';
 import { azureAccess } from './azure.js';
 import { googleAccess } from './google.js';
 
 const FILE_VARIABLE = 'TRITON_CLOUD_CREDENTIAL_PATH';
 
-export async function findAccess(url: StorageUrl, variables: StringsByName): Promise<BucketAccess> {
+export async function findAccess(url: StorageUrl, variables: StringsByName): Promise<CredentialsAndEndpoint> {
   const env = trimValues(variables);
   const file = env[FILE_VARIABLE];
   const { prefix, entry } = file ? await readEntry(file, url) : {};
