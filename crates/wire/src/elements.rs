@@ -7,8 +7,12 @@ use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, StringElementIter, Tensor, element_count, push_string, show_shape};
 
 use crate::check_count;
-use crate::number::{float, integer};
+use crate::number::{float, integer, single};
+use crate::print::{self, SLOT_BYTES, Slot};
 use crate::scanner::JsonScanner;
+
+/// How many elements are printed each time that the output grows. Their slots fit in the fastest cache.
+const BLOCK_ELEMENTS: usize = 256;
 
 /// Reads the array at the cursor. `max_bytes` bounds the tensor, which can be four times its JSON.
 pub(crate) fn read(json: &mut JsonScanner, datatype: DataType, shape: Shape, max_bytes: usize) -> Result<Tensor> {
@@ -34,10 +38,10 @@ pub(crate) fn read(json: &mut JsonScanner, datatype: DataType, shape: Shape, max
         };
     }
     macro_rules! floats {
-        ($narrow:expr) => {
+        ($parse:expr) => {
             reader.numbers(
                 || format!("a number in the range of {datatype}"),
-                |text| float(text, $narrow).map(|(value, end)| (value.to_le_bytes(), end)),
+                |text| $parse(text).map(|(value, end)| (value.to_le_bytes(), end)),
             )
         };
     }
@@ -51,11 +55,11 @@ pub(crate) fn read(json: &mut JsonScanner, datatype: DataType, shape: Shape, max
         DataType::Int16 => integers!(i16),
         DataType::Int32 => integers!(i32),
         DataType::Int64 => integers!(i64),
-        DataType::Fp16 => floats!(f16::from_f64),
-        DataType::Bf16 => floats!(bf16::from_f64),
-        DataType::Fp32 => floats!(|value: f32| value),
-        DataType::Fp64 => floats!(|value: f64| value),
-        DataType::Bytes => reader.each(string),
+        DataType::Fp16 => floats!(|text| float(text, f16::from_f64)),
+        DataType::Bf16 => floats!(|text| float(text, bf16::from_f64)),
+        DataType::Fp32 => floats!(single),
+        DataType::Fp64 => floats!(|text| float(text, |value: f64| value)),
+        DataType::Bytes => reader.each(|json, data, _| string(json, data).map(|()| 0)),
     }?;
 
     check_count(&shape, reader.found, "data")?;
@@ -71,27 +75,48 @@ struct ElementReader<'a, 'text> {
 }
 
 impl ElementReader<'_, '_> {
-    fn each(&mut self, element: impl Fn(&mut JsonScanner, &mut Vec<u8>) -> Result<()>) -> Result<()> {
+    /// Calls `element` at each element that has not been read. It may also read up to the given number of those that
+    /// follow, and returns how many it did.
+    fn each(&mut self, element: impl Fn(&mut JsonScanner, &mut Vec<u8>, usize) -> Result<usize>) -> Result<()> {
+        // The comma after a lone value belongs to the object around it.
+        let is_array = self.json.peek() == Some(b'[');
         self.json.leaves(&mut |json| {
             self.found += 1;
             if self.found > self.expected {
                 // Surplus elements are counted for the error message, but not stored.
                 return json.skip_value();
             }
-            element(json, &mut self.data).map_err(|error| error.about(format!("element {}", self.found - 1)))
+            let following = element(json, &mut self.data, if is_array { self.expected - self.found } else { 0 });
+            self.found += following.map_err(|error| error.about(format!("element {}", self.found - 1)))?;
+            Ok(())
         })
     }
 
+    /// Reads each run of numbers in one loop, and leaves to the scanner whatever interrupts it: a bracket, a line break
+    /// or a mistake.
     fn numbers<const N: usize>(
         &mut self,
         wanted: impl Fn() -> String,
         parse: impl Fn(&[u8]) -> Option<([u8; N], usize)>,
     ) -> Result<()> {
-        self.each(|json, data| {
-            let (bytes, length) = parse(json.rest()).ok_or_else(|| json.expected(&wanted()))?;
-            data.extend_from_slice(&bytes);
-            json.advance(length);
-            Ok(())
+        self.each(|json, data, most_following| {
+            let text = json.rest();
+            let mut next = text;
+            let mut unread = text;
+            let mut count = 0;
+            while count <= most_following
+                && let Some((bytes, length)) = parse(next)
+            {
+                data.extend_from_slice(&bytes);
+                count += 1;
+                unread = &next[length..];
+                next = match unread {
+                    [b',', b' ', rest @ ..] | [b',', rest @ ..] => rest,
+                    _ => break,
+                };
+            }
+            json.advance(text.len() - unread.len());
+            count.checked_sub(1).ok_or_else(|| json.expected(&wanted()))
         })
     }
 }
@@ -131,15 +156,15 @@ pub(crate) fn write(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
 /// Writes the elements with no brackets. Floats get the fewest digits that read back as the same value.
 pub(crate) fn write_bare(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
     let data = &tensor.data()[..];
-    out.reserve(data.len() * 3 + 2);
+    out.reserve(data.len() * 3 + tensor.element_count().min(BLOCK_ELEMENTS) * SLOT_BYTES);
     macro_rules! integers {
         ($type:ty) => {
-            write_each(out, data, |out, bytes| write_integer(out, <$type>::from_le_bytes(bytes)))
+            write_each(out, data, |slot, bytes| print::integer(slot, <$type>::from_le_bytes(bytes)))
         };
     }
     match tensor.datatype() {
         DataType::Bool => {
-            write_each(out, data, |out, [byte]| write_text(out, if byte == 0 { "false" } else { "true" }))
+            write_each(out, data, |slot, [byte]| print::text(slot, if byte == 0 { "false" } else { "true" }))
         }
         DataType::Uint8 => integers!(u8),
         DataType::Uint16 => integers!(u16),
@@ -149,10 +174,10 @@ pub(crate) fn write_bare(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
         DataType::Int16 => integers!(i16),
         DataType::Int32 => integers!(i32),
         DataType::Int64 => integers!(i64),
-        DataType::Fp16 => write_each(out, data, |out, bytes| write_float(out, f16::from_le_bytes(bytes).to_f32())),
-        DataType::Bf16 => write_each(out, data, |out, bytes| write_float(out, bf16::from_le_bytes(bytes).to_f32())),
-        DataType::Fp32 => write_each(out, data, |out, bytes| write_float(out, f32::from_le_bytes(bytes))),
-        DataType::Fp64 => write_each(out, data, |out, bytes| write_float(out, f64::from_le_bytes(bytes))),
+        DataType::Fp16 => write_each(out, data, |slot, bytes| print::single(slot, f16::from_le_bytes(bytes).to_f32())),
+        DataType::Bf16 => write_each(out, data, |slot, bytes| print::single(slot, bf16::from_le_bytes(bytes).to_f32())),
+        DataType::Fp32 => write_each(out, data, |slot, bytes| print::single(slot, f32::from_le_bytes(bytes))),
+        DataType::Fp64 => write_each(out, data, |slot, bytes| print::float(slot, f64::from_le_bytes(bytes))),
         DataType::Bytes => {
             for (index, element) in StringElementIter::new(data).enumerate() {
                 let text = str::from_utf8(element).map_err(|_| {
@@ -170,10 +195,19 @@ pub(crate) fn write_bare(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
     Ok(())
 }
 
-fn write_each<const N: usize>(out: &mut Vec<u8>, data: &[u8], element: impl Fn(&mut Vec<u8>, [u8; N])) {
-    for &bytes in data.as_chunks().0 {
-        element(out, bytes);
-        out.push(b',');
+/// Prints each element of `N` bytes, with a comma after it.
+fn write_each<const N: usize>(out: &mut Vec<u8>, data: &[u8], print: impl Fn(&mut Slot, [u8; N]) -> usize) {
+    for block in data.as_chunks().0.chunks(BLOCK_ELEMENTS) {
+        let mut end = out.len();
+        out.resize(end + block.len() * SLOT_BYTES, 0);
+        let text = &mut out[..];
+        for &bytes in block {
+            let slot = text[end..].first_chunk_mut().expect("each element has a slot");
+            let length = print(slot, bytes);
+            slot[length] = b',';
+            end += length + 1;
+        }
+        out.truncate(end);
     }
 }
 
@@ -191,18 +225,6 @@ pub(crate) fn write_text(out: &mut Vec<u8>, text: &str) {
 #[inline]
 pub(crate) fn write_integer(out: &mut Vec<u8>, value: impl itoa::Integer) {
     write_text(out, itoa::Buffer::new().format(value));
-}
-
-#[inline]
-fn write_float(out: &mut Vec<u8>, value: impl zmij::Float + Into<f64> + Copy) {
-    let mut buffer = zmij::Buffer::new();
-    let text = match value.into() {
-        wide if wide.is_finite() => buffer.format_finite(value),
-        f64::INFINITY => "Infinity",
-        f64::NEG_INFINITY => "-Infinity",
-        _ => "NaN",
-    };
-    write_text(out, text);
 }
 
 pub(crate) fn write_string(out: &mut Vec<u8>, text: &str) {
