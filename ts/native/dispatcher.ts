@@ -38,16 +38,22 @@ export type PromisifiedMethods<Methods> = {
 const FAILURE = 1;
 const PART = 2;
 
+/**
+ * The callbacks that await a ticket. They are cleared when it ends, since a Map's outgrown tables keep their values
+ * alive until a full collection.
+ */
+interface Callbacks {
+  onEnd: Callback<never> | undefined;
+  onPart: ((part: never) => void) | undefined;
+}
+
 /** Holds this thread's handle to the engine, and routes each result to the callback that awaits its ticket. */
 export class Dispatcher {
   readonly handle: EngineHandle;
   hooks: OwnerThreadHooks | undefined;
   readonly #logger: Logger;
-  /** Callbacks by ticket. Not a Map, whose outgrown tables keep finished requests alive until a full collection. */
-  readonly #pending: Record<number, Callback<never>> = Object.create(null);
-  readonly #onPart: Record<number, (part: never) => void> = Object.create(null);
+  readonly #pending = new Map<number, Callbacks>();
   readonly #holdsProcess: boolean;
-  #pendingCount = 0;
   readonly #onIdle: (() => void)[] = [];
   readonly #detaching = new AbortController();
 
@@ -90,9 +96,8 @@ export class Dispatcher {
       queueMicrotask(() => callback(closed(), undefined as never));
       return;
     }
-    if (this.#pendingCount++ === 0) this.handle.holdEventLoop(this.#holdsProcess);
-    this.#pending[ticket] = callback;
-    if (onPart) this.#onPart[ticket] = onPart;
+    if (this.#pending.size === 0) this.handle.holdEventLoop(this.#holdsProcess);
+    this.#pending.set(ticket, { onEnd: callback, onPart });
   }
 
   result<T>(ticket: Ticket<T, unknown>): Promise<T> {
@@ -110,7 +115,7 @@ export class Dispatcher {
 
   /** Resolves when no ticket of this thread is awaited. */
   idle(): Promise<void> {
-    return this.#pendingCount === 0 ? Promise.resolve() : new Promise((resolve) => this.#onIdle.push(resolve));
+    return this.#pending.size === 0 ? Promise.resolve() : new Promise((resolve) => this.#onIdle.push(resolve));
   }
 
   /** Lets go of the engine, failing whatever is still awaited. */
@@ -118,7 +123,7 @@ export class Dispatcher {
     this.handle.detach();
     this.#detaching.abort();
     const error = new NereidError('UNAVAILABLE', 'the server closed before the request finished');
-    for (const ticket of Object.keys(this.#pending)) this.#take(Number(ticket))?.(error, undefined as never);
+    for (const ticket of [...this.#pending.keys()]) this.#take(ticket)?.(error, undefined as never);
     this.#checkIdle();
   }
 
@@ -148,7 +153,7 @@ export class Dispatcher {
 
   #deliver(ticket: number, kind: number, value: unknown): void {
     if (kind === PART) {
-      (this.#onPart[ticket] ?? releaseUnwanted)(value as never);
+      (this.#pending.get(ticket)?.onPart ?? releaseUnwanted)(value as never);
       return;
     }
     const callback = this.#take(ticket);
@@ -167,16 +172,16 @@ export class Dispatcher {
   }
 
   #take(ticket: number): Callback<never> | undefined {
-    const callback = this.#pending[ticket];
-    if (!callback) return undefined;
-    delete this.#pending[ticket];
-    if (this.#onPart[ticket]) delete this.#onPart[ticket];
-    this.#pendingCount--;
-    return callback;
+    const callbacks = this.#pending.get(ticket);
+    if (!callbacks) return undefined;
+    const { onEnd } = callbacks;
+    this.#pending.delete(ticket);
+    callbacks.onEnd = callbacks.onPart = undefined;
+    return onEnd;
   }
 
   #checkIdle(): void {
-    if (this.#pendingCount > 0) return;
+    if (this.#pending.size > 0) return;
     this.handle.holdEventLoop(false);
     if (this.#onIdle.length > 0) for (const resolve of this.#onIdle.splice(0)) resolve();
   }

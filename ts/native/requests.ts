@@ -2,7 +2,7 @@
 
 import type {
   EncodedReply,
-  EncodedRequestInfo,
+  EncodedRequestOptions,
   Failure,
   IncomingBody,
   TensorRequest,
@@ -14,6 +14,13 @@ import { addon } from './loader.js';
 
 /** Identifies a request in flight on this thread. */
 export type RequestId = number;
+
+/** Which model an encoded request is for, and how to read it. */
+export interface EncodedRequestInfo extends EncodedRequestOptions {
+  model: string;
+  /** The format of the body and its responses. */
+  dialect: 'infer' | 'websocket' | 'generate' | 'generate_stream' | 'predict';
+}
 
 /** How many requests are submitted before their models are woken, so that models work while the rest are read. */
 const MAX_UNFLUSHED = 32;
@@ -46,8 +53,13 @@ export function requestCalls(dispatcher: Dispatcher) {
       onEnd: Callback<EncodedReply>,
       onPart?: (part: EncodedReply) => void,
     ): RequestId {
+      const { model, dialect } = to;
+      // The addon reads an object's properties slowly, and most requests have no option.
+      const options = (to.version ?? to.traceparent ?? to.session ?? to.legacy) === undefined ? undefined : to;
       const ticket =
-        body instanceof Uint8Array ? handle.submitBytes(to, body, jsonLength) : handle.submitBody(to, body);
+        body instanceof Uint8Array
+          ? handle.submitBytes(model, dialect, options, body, jsonLength)
+          : handle.submitBody(model, dialect, options, body);
       if (unflushed++ === 0) setImmediate(flush);
       else if (unflushed % MAX_UNFLUSHED === 0) handle.flush();
       dispatcher.expect(ticket, onEnd, onPart);

@@ -25,7 +25,7 @@ use crate::ticket::{ReplyChannel, Ticket};
 
 /// A request body that is arriving in chunks, each of which is copied as it is appended.
 #[napi]
-pub struct IncomingBody(RequestBody);
+pub struct IncomingBody(pub(crate) RequestBody);
 
 #[napi]
 impl IncomingBody {
@@ -109,14 +109,11 @@ impl BodyReservation {
     }
 }
 
-/// Which model an encoded request is for, and how to read it.
+/// What an encoded request may have besides its model, its dialect and its body.
 #[napi(object)]
-pub struct EncodedRequestInfo {
-    pub model: String,
+#[derive(Default)]
+pub struct EncodedRequestOptions {
     pub version: Option<String>,
-    /// The format of the body and its responses.
-    #[napi(ts_type = "'infer' | 'websocket' | 'generate' | 'generate_stream' | 'predict'")]
-    pub dialect: String,
     pub traceparent: Option<String>,
     /// The connection's id from `beginSession`, if its sequences end with it.
     pub session: Option<f64>,
@@ -165,10 +162,12 @@ impl EngineHandle {
     #[napi(catch_unwind)]
     pub fn submit_body(
         &mut self,
-        to: EncodedRequestInfo,
+        model: String,
+        dialect: String,
+        options: Option<EncodedRequestOptions>,
         body: &mut IncomingBody,
     ) -> Ticket<EncodedReply, EncodedReply> {
-        let EncodedRequestInfo { model, version, dialect, traceparent, session, legacy } = to;
+        let EncodedRequestOptions { version, traceparent, session, legacy } = options.unwrap_or_default();
         let body = body.0.take();
         let dialect = BodyFormat::named(&dialect);
         let mut wakeups = mem::take(&mut self.wakeups);
@@ -193,13 +192,15 @@ impl EngineHandle {
     #[napi(catch_unwind)]
     pub fn submit_bytes(
         &mut self,
-        to: EncodedRequestInfo,
+        model: String,
+        dialect: String,
+        options: Option<EncodedRequestOptions>,
         bytes: &[u8],
         json_length: Option<f64>,
     ) -> Ticket<EncodedReply, EncodedReply> {
         let mut body = IncomingBody::new(bytes.len() as f64, json_length);
         body.append(bytes);
-        self.submit_body(to, &mut body)
+        self.submit_body(model, dialect, options, &mut body)
     }
 
     /// Wakes the models for which bodies have been submitted.

@@ -27,6 +27,7 @@ pub mod regions;
 pub mod replies;
 pub mod scripts;
 pub mod snapshot;
+pub mod sockets;
 pub mod stats;
 pub mod store;
 mod tensorrt;

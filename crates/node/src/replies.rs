@@ -1,6 +1,7 @@
 //! Encoded inference replies, on their way to a socket.
 
 use std::collections::VecDeque;
+use std::io::IoSlice;
 use std::iter;
 
 use napi::bindgen_prelude::{ArrayBuffer, Either};
@@ -12,16 +13,13 @@ use crate::values::{Latin1String, LentBytes};
 
 /// A reply up to this size is copied, which is cheaper than lending its memory to JavaScript.
 const MAX_COPIED_REPLY_BYTES: usize = 16 << 10;
-const FRAGMENT_BYTES: usize = 1 << 20;
 
 /// An inference response as the bytes to send.
 #[napi(object, object_from_js = false)]
 pub struct EncodedReply {
-    /// A short reply as a Latin-1 string, or else its first fragment, in lent buffers to `release` once written.
-    #[napi(ts_type = "string | ArrayBuffer[]")]
-    pub head: Either<Latin1String, Vec<LentBytes>>,
-    /// The rest of a reply that is longer than one fragment.
-    pub tail: Option<ReplyTail>,
+    /// A short reply as a Latin-1 string. A long one stays in Rust's memory.
+    #[napi(ts_type = "string | LongReply")]
+    pub body: Either<Latin1String, LongReply>,
     /// The length of the JSON, if binary tensors follow it.
     pub json_length: Option<f64>,
     /// The value of the old API's `NV-InferResponse` header.
@@ -41,46 +39,56 @@ impl EncodedReply {
         share: impl FnOnce(Vec<u8>) -> Bytes,
     ) -> Self {
         let json_length = (!binary.is_empty()).then_some(json.len() as f64);
-        if json.len() + binary.iter().map(Bytes::len).sum::<usize>() <= MAX_COPIED_REPLY_BYTES {
+        let body = if json.len() + binary.iter().map(Bytes::len).sum::<usize>() <= MAX_COPIED_REPLY_BYTES {
             binary.iter().for_each(|tensor| json.extend_from_slice(tensor));
-            return Self { head: Either::A(Latin1String(json)), tail: None, json_length, legacy_header: None };
-        }
-        let mut tail = ReplyTail { chunks: iter::once(share(json)).chain(binary).collect() };
-        let head = Either::B(tail.lend_fragment());
-        Self { head, tail: (!tail.chunks.is_empty()).then_some(tail), json_length, legacy_header: None }
+            Either::A(Latin1String(json))
+        } else {
+            Either::B(LongReply { chunks: iter::once(share(json)).chain(binary).collect() })
+        };
+        Self { body, json_length, legacy_header: None }
     }
 }
 
-/// The rest of a long reply, which JavaScript sees a fragment at a time. V8 counts every buffer that it is shown, and
-/// whole replies of megabytes would make it start a full collection for every few of them.
+/// The unsent part of a long reply, which JavaScript sees a fragment at a time, if at all. V8 counts every buffer that it
+/// is shown, and whole replies of megabytes would make it start a full collection for every few of them.
 #[napi]
-pub struct ReplyTail {
+pub struct LongReply {
     chunks: VecDeque<Bytes>,
 }
 
+impl LongReply {
+    /// The next bytes, up to `most`, which stay in the reply.
+    pub(crate) fn peek(&self, mut most: usize) -> impl Iterator<Item = IoSlice<'_>> {
+        self.chunks.iter().map(move |chunk| {
+            let length = chunk.len().min(most);
+            most -= length;
+            IoSlice::new(&chunk[..length])
+        })
+    }
+
+    /// Removes the next bytes, up to `most`, as the iterator is advanced.
+    pub(crate) fn take(&mut self, mut most: usize) -> impl Iterator<Item = Bytes> {
+        iter::from_fn(move || {
+            let next = self.chunks.front_mut().filter(|_| most > 0)?;
+            let taken = if next.len() > most { next.split_to(most) } else { self.chunks.pop_front()? };
+            most -= taken.len();
+            Some(taken)
+        })
+    }
+}
+
 #[napi]
-impl ReplyTail {
-    /// The bytes that have not been lent yet.
+impl LongReply {
+    /// The bytes that have not been lent or written yet.
     #[napi(catch_unwind)]
     pub fn byte_length(&self) -> f64 {
         self.chunks.iter().map(Bytes::len).sum::<usize>() as f64
     }
 
-    /// Lends the next fragment, without a copy. Give each buffer to `release` once it is written.
+    /// Lends up to `maxBytes`, without a copy. Give each buffer to `release` once it is written.
     #[napi(catch_unwind, ts_return_type = "ArrayBuffer[]")]
-    pub fn lend_fragment(&mut self) -> Vec<LentBytes> {
-        let mut lent = Vec::new();
-        let mut wanted = FRAGMENT_BYTES;
-        while wanted > 0
-            && let Some(mut chunk) = self.chunks.pop_front()
-        {
-            if chunk.len() > wanted {
-                self.chunks.push_front(chunk.split_off(wanted));
-            }
-            wanted -= chunk.len();
-            lent.push(LentBytes(chunk));
-        }
-        lent
+    pub fn lend(&mut self, max_bytes: u32) -> Vec<LentBytes> {
+        self.take(max_bytes as usize).map(LentBytes).collect()
     }
 
     /// Frees the rest now, so that it stops counting as unread.

@@ -1,9 +1,9 @@
-//! The three ways in which bytes enter JavaScript.
+//! The three ways in which bytes cross between Rust and JavaScript.
 
 use std::ffi::c_void;
 use std::ptr;
 
-use napi::bindgen_prelude::ToNapiValue;
+use napi::bindgen_prelude::{FromNapiValue, ToNapiValue};
 use napi::{check_status, sys};
 use nereid_tensor::Bytes;
 
@@ -37,6 +37,26 @@ impl ToNapiValue for Latin1String {
             sys::napi_create_string_latin1(env, bytes.as_ptr().cast(), bytes.len() as isize, &mut value)
         })?;
         Ok(value)
+    }
+}
+
+impl FromNapiValue for Latin1String {
+    unsafe fn from_napi_value(env: sys::napi_env, value: sys::napi_value) -> napi::Result<Self> {
+        let mut length = 0;
+        // SAFETY: the first call only measures. The second writes `length` bytes and a terminator, for which there is room.
+        unsafe {
+            check_status!(sys::napi_get_value_string_latin1(env, value, ptr::null_mut(), 0, &mut length))?;
+            let mut bytes = Vec::<u8>::with_capacity(length + 1);
+            check_status!(sys::napi_get_value_string_latin1(
+                env,
+                value,
+                bytes.as_mut_ptr().cast(),
+                length + 1,
+                &mut length
+            ))?;
+            bytes.set_len(length);
+            Ok(Self(bytes))
+        }
     }
 }
 

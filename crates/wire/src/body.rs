@@ -1,5 +1,6 @@
 //! The body of an HTTP request or a WebSocket message: which codec reads it, and how its responses are written.
 
+use std::io::Read;
 use std::mem;
 
 use nereid_status::{Error, Result};
@@ -82,10 +83,26 @@ impl RequestBody {
 
     /// Copies the next chunk. Binary tensors will be slices of this copy.
     pub fn append(&mut self, chunk: &[u8]) {
-        let json_left = self.json_length.map_or(usize::MAX, |length| length - self.json.len());
-        let (json, binary) = chunk.split_at(json_left.min(chunk.len()));
+        let (json, binary) = chunk.split_at(self.json_left().min(chunk.len()));
         self.json.extend_from_slice(json);
         self.binary.extend_from_slice(binary);
+    }
+
+    /// Reads up to `most` bytes into place, and returns how many. It stops without an error where `source` would block,
+    /// ends or fails.
+    pub fn read_from(&mut self, mut source: impl Read, most: usize) -> usize {
+        let before = self.byte_size();
+        let in_json = self.json_left().min(most);
+        for (part, length) in [(&mut self.json, in_json), (&mut self.binary, most - in_json)] {
+            if source.by_ref().take(length as u64).read_to_end(part).ok() != Some(length) {
+                break;
+            }
+        }
+        self.byte_size() - before
+    }
+
+    fn json_left(&self) -> usize {
+        self.json_length.map_or(usize::MAX, |length| length - self.json.len())
     }
 
     /// Moves the contents out, and leaves this body empty.

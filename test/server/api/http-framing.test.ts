@@ -34,6 +34,15 @@ describe('one connection', () => {
     expect(replies.map(firstValues)).toEqual(sizes.map((x) => [10 * x, 10 * x + 10, 10 * x + 20]));
   });
 
+  test('reads each large body to its end and no further', async () => {
+    const { url } = await serve(FILES);
+    const padded = (x: number) => json(x).padStart(300_000 + x);
+    const inChunks = chunked(chunks(padded(2).slice(0, 200_000), padded(2).slice(200_000), ''));
+    const reply = await exchange(url, sized(padded(1)) + inChunks + sized(padded(3)) + LAST);
+    expect(statuses(reply)).toEqual([200, 200, 200, 200]);
+    expect(firstValues(reply)).toEqual([10, 20, 30]);
+  });
+
   test('answers thousands of requests that were sent ahead, in order', async () => {
     const { url } = await serve(FILES);
     const values = Array.from({ length: 3000 }, (_, index) => index);

@@ -38,7 +38,7 @@ export class ServerSentEventWriter {
 
   write(reply: EncodedReply, onWritten?: () => void): void {
     const body = new ReplyReader(reply);
-    const event = body.copy();
+    const event = body.copyAll();
     if (!this.#response.headersSent) this.#response.writeHead(200, HEADERS);
     this.#unwritten.add(body);
     this.#watch.addUnsent(event.length);

@@ -2,9 +2,9 @@
 
 import type { OutgoingHttpHeaders } from 'node:http';
 import { codeOf, invalid } from '../../base/errors.js';
-import type { EncodedReply, EncodedRequestInfo, IncomingBody, LegacyRequestHeaders } from '../../native/addon.js';
+import type { EncodedReply, IncomingBody, LegacyRequestHeaders } from '../../native/addon.js';
 import { ReplyReader } from '../../native/reply-reader.js';
-import { createBody } from '../../native/requests.js';
+import { createBody, type EncodedRequestInfo } from '../../native/requests.js';
 import type { ProtocolService } from '../../service/service.js';
 import { readBytes } from './body.js';
 import { RequestBodyLimiter } from './body-meter.js';
@@ -70,7 +70,7 @@ class HttpInferCall {
   readonly #meter: RequestBodyLimiter;
   /** The body, if it arrived in a single chunk. */
   #whole: Buffer | undefined;
-  /** The body, if it arrives in several chunks. Each is copied into Rust's memory. */
+  /** The body, if it arrives in several chunks. It is in Rust's memory. */
   #body: IncomingBody | undefined;
   #requestId: number | undefined;
   #abandoned = false;
@@ -103,16 +103,16 @@ class HttpInferCall {
   #receive(chunk: Buffer): void {
     if (this.#abandoned) return;
     try {
-      this.#meter.addSent(chunk.length);
-    } catch (error) {
-      this.#refuse(error);
-      return;
-    }
-    if (chunk.length === this.#declaredLength) {
-      this.#whole = chunk;
-    } else {
+      if (chunk.length === this.#declaredLength) {
+        this.#meter.addSent(chunk.length);
+        this.#whole = chunk;
+        return;
+      }
       this.#body ??= createBody(this.#declaredLength, this.#jsonLength);
       this.#body.append(chunk);
+      this.#meter.addSent(chunk.length + (this.#request.readWithoutWaiting?.(this.#body) ?? 0));
+    } catch (error) {
+      this.#refuse(error);
     }
   }
 
@@ -148,25 +148,31 @@ class HttpInferCall {
     const { service, framing, ownsSocket } = this.#target;
     const headers = framing.headers(reply);
     const coding = replyCoding(this.#request.headers['accept-encoding']);
-    if (typeof reply.head === 'string' && !coding) {
-      headers['Content-Length'] = reply.head.length;
-      response.writeHead(200, headers).end(reply.head, 'latin1');
+    if (coding) {
+      const body = this.#reader(reply);
+      Object.assign(headers, { 'Content-Encoding': coding, Vary: 'Accept-Encoding' });
+      compress(body.copyAll(), coding, service.engine)
+        .then((bytes) => {
+          if (this.#abandoned) return;
+          response.writeHead(200, { ...headers, 'Content-Length': bytes.length });
+          writeLarge(response, new ReplyReader(bytes), service.engine, ownsSocket);
+        })
+        .catch((error) => framing.fail(response, error));
       return;
     }
+    const { body } = reply;
+    headers['Content-Length'] = typeof body === 'string' ? body.length : body.byteLength();
+    response.writeHead(200, headers);
+    if (typeof body === 'string') response.end(body, 'latin1');
+    else if (response.writeWithoutWaiting?.(body)) response.end();
+    else writeLarge(response, this.#reader(reply), service.engine, ownsSocket);
+  }
 
+  #reader(reply: EncodedReply): ReplyReader {
     const body = new ReplyReader(reply);
     // At `close` the reply is written, or its socket is gone. Until then it counts as unread, even if a copy is sent.
-    response.on('close', () => body.release());
-    if (!coding) {
-      writeLarge(response, headers, body, service.engine, ownsSocket);
-      return;
-    }
-    Object.assign(headers, { 'Content-Encoding': coding, Vary: 'Accept-Encoding' });
-    compress(body.copy(), coding, service.engine)
-      .then((bytes) => {
-        if (!this.#abandoned) writeLarge(response, headers, new ReplyReader(bytes), service.engine, ownsSocket);
-      })
-      .catch((error) => framing.fail(response, error));
+    this.#response.on('close', () => body.release());
+    return body;
   }
 
   #refuse(error: unknown): void {

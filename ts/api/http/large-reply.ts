@@ -1,26 +1,18 @@
 /** Writes a large reply in fragments. It counts against the budget for unread responses until it has been sent. */
 
-import type { OutgoingHttpHeaders } from 'node:http';
 import type { Engine } from '../../native/engine.js';
-import type { ReplyReader } from '../../native/reply-reader.js';
+import { FRAGMENT_BYTES, type ReplyReader } from '../../native/reply-reader.js';
 import type { HttpResponse } from './messages.js';
 import { SlowReaderGuard } from './stalls.js';
 
-/** The most bytes in one write. Node reports only a write's end, so a longer one would hide a slow reader's progress. */
-export const FRAGMENT_BYTES = 1 << 20;
-
-/** Writes `body`, without a copy if `ownsSocket`. Otherwise it copies, since an app's middleware may keep the chunks. */
-export function writeLarge(
-  response: HttpResponse,
-  headers: OutgoingHttpHeaders,
-  body: ReplyReader,
-  engine: Engine,
-  ownsSocket: boolean,
-): void {
+/**
+ * Writes `body` after the head, and ends the response. Unless `ownsSocket`, it copies, since an app's middleware may keep
+ * the chunks.
+ */
+export function writeLarge(response: HttpResponse, body: ReplyReader, engine: Engine, ownsSocket: boolean): void {
   const watch = new SlowReaderGuard(engine, { drop: () => response.destroy() });
   response.on('close', () => watch.stop());
   watch.addUnsent(body.remainingBytes);
-  response.writeHead(200, { ...headers, 'Content-Length': body.remainingBytes });
   let onDrain: (() => void) | undefined;
   if (!ownsSocket && body.remainingBytes > FRAGMENT_BYTES) {
     response.on('drain', () => {
@@ -31,7 +23,7 @@ export function writeLarge(
   }
   const writeNext = (): void => {
     const bytesBefore = body.remainingBytes;
-    const fragment = ownsSocket ? body.borrow(FRAGMENT_BYTES) : [body.copy(FRAGMENT_BYTES)];
+    const fragment = ownsSocket ? body.borrow() : [body.copy()];
     if (body.remainingBytes === 0) {
       response.cork();
       for (const chunk of fragment) response.write(chunk);

@@ -1,6 +1,7 @@
 /** The request and response that the routes work with. Both `node:http` and Nereid's own transport provide them. */
 
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
+import type { IncomingBody, LongReply } from '../../native/addon.js';
 
 export interface HttpRequest {
   readonly method?: string | undefined;
@@ -13,6 +14,11 @@ export interface HttpRequest {
    */
   on(event: 'data', listener: (chunk: Buffer) => void): this;
   on(event: 'end' | 'error', listener: () => void): this;
+  /**
+   * Called from the `data` listener, reads the body's next bytes straight into `body`, as far as they have arrived, and
+   * returns their number. They get no `data` event. Only Nereid's own transport has it.
+   */
+  readWithoutWaiting?: ((body: IncomingBody) => number) | undefined;
 }
 
 export interface HttpResponse {
@@ -23,6 +29,11 @@ export interface HttpResponse {
   /** Holds writes back until `end`. */
   cork(): void;
   write(chunk: Buffer | string, onWritten?: (error?: Error | null) => void): unknown;
+  /**
+   * Called after a `writeHead` with a `Content-Length`, writes as much of `reply` as the socket takes at once, and returns
+   * whether that was all of it. Only Nereid's own transport has it.
+   */
+  writeWithoutWaiting?(reply: LongReply): boolean;
   end(chunk?: Buffer | string): void;
   end(text: string, encoding: 'latin1'): void;
   /** Closes the connection. */

@@ -2,7 +2,7 @@
 
 import { invalid } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
-import type { EncodedRequestInfo } from '../../native/addon.js';
+import type { EncodedRequestInfo } from '../../native/requests.js';
 import type { Permission } from '../../options/keys.js';
 import type { ApiGroup } from '../../options/restrictions.js';
 import type { RemoteControlApiName } from '../../service/policy.js';

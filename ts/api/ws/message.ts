@@ -1,8 +1,9 @@
 /** A WebSocket message's framing, and what it asks for. */
 
-import type { EncodedReply, EncodedRequestInfo } from '../../native/addon.js';
+import type { EncodedReply } from '../../native/addon.js';
 import { readEnvelope } from '../../native/codecs.js';
 import { ReplyReader } from '../../native/reply-reader.js';
+import type { EncodedRequestInfo } from '../../native/requests.js';
 import type { Limits } from '../../options/limits.js';
 import { tooLarge } from '../http/reply.js';
 import type { OutgoingMessage } from './send-queue.js';

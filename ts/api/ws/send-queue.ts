@@ -4,8 +4,7 @@
  */
 
 import type { WebSocket } from 'ws';
-import type { ReplyReader } from '../../native/reply-reader.js';
-import { FRAGMENT_BYTES } from '../http/large-reply.js';
+import { FRAGMENT_BYTES, type ReplyReader } from '../../native/reply-reader.js';
 import type { SlowReaderGuard } from '../http/stalls.js';
 
 export interface OutgoingMessage {
@@ -47,7 +46,7 @@ export class SendQueue {
   #write(): void {
     for (let [next] = this.#waiting; next && this.#webSocket.bufferedAmount < FRAGMENT_BYTES; [next] = this.#waiting) {
       const { message, onWritten } = next;
-      const fragment = message.body.copy(FRAGMENT_BYTES);
+      const fragment = message.body.copy();
       const fin = message.body.remainingBytes === 0;
       if (fin) this.#waiting.shift()?.message.body.release();
       this.#waitingBytes -= fragment.length;

@@ -1,6 +1,8 @@
 /** Finds where a request's body ends (RFC 9112, 6.3). Framing that a proxy could read differently is refused. */
 
+import type { IncomingBody } from '../../../native/addon.js';
 import { HttpError } from '../reply.js';
+import type { DirectIo } from './direct-io.js';
 import type { Request } from './request.js';
 
 const LINE_FEED = 0x0a;
@@ -15,12 +17,14 @@ const LINES = {
 
 export class BodyReader {
   readonly #request: Request;
+  readonly #direct: DirectIo | undefined;
   /** The bytes still to come of the body, or of its current chunk. */
   #bytesLeft = 0;
   #nextLine: keyof typeof LINES | undefined;
 
-  constructor(request: Request) {
+  constructor(request: Request, direct: DirectIo | undefined) {
     this.#request = request;
+    this.#direct = direct;
     const { 'content-length': length, 'transfer-encoding': coding } = request.headers;
     if (coding === undefined) {
       if (length !== undefined && !/^\d{1,15}$/.test(length))
@@ -57,6 +61,13 @@ export class BodyReader {
       at = end;
     }
     return at;
+  }
+
+  /** Reads on from the socket, during `onData`. If any bytes are left then, `read` has used all that it was given. */
+  readDirectly(into: IncomingBody): number {
+    const length = this.#bytesLeft > 0 ? (this.#direct?.read(into, this.#bytesLeft) ?? 0) : 0;
+    this.#bytesLeft -= length;
+    return length;
   }
 
   #takeLine(line: string): void {

@@ -7,6 +7,7 @@ import type { HttpRequest, RequestHandler } from '../messages.js';
 import { HttpError, sendError } from '../reply.js';
 import { BodyReader } from './body-reader.js';
 import { takeDescriptor } from './descriptor.js';
+import { DirectIo } from './direct-io.js';
 import { Request } from './request.js';
 import { Response } from './response.js';
 
@@ -34,6 +35,7 @@ type AwaitedClientAction = 'head' | 'body' | 'answer' | 'close';
 
 export class Connection {
   readonly #socket: Socket;
+  readonly #direct: DirectIo | undefined;
   readonly #handlers: RequestHandlers;
   readonly #limits: HeaderSizeAndTimeouts;
   readonly #onClose: () => void;
@@ -65,6 +67,7 @@ export class Connection {
       typeof link === 'number'
         ? new Socket({ fd: link, onread: { buffer: READ_BUFFER, callback } } as SocketConstructorOpts)
         : link.on('data', (chunk) => this.#receive(chunk) || link.pause());
+    this.#direct = typeof link === 'number' ? new DirectIo(this.#socket, link) : undefined;
     this.#await('head');
     this.#socket
       .setNoDelay()
@@ -171,11 +174,13 @@ export class Connection {
       if (socket) upgrade(request, socket, Buffer.from(bytes.subarray(bodyStart)));
       return;
     }
-    this.#reading = { request, body: new BodyReader(request) };
+    const body = new BodyReader(request, this.#direct);
+    this.#reading = { request, body };
+    request.readWithoutWaiting = (into) => body.readDirectly(into);
     const keepsAlive = this.#keepsAlive && request.keepsAlive;
     const waits = request.waitsToContinue;
     // A client that waits for 100 Continue and is refused may still send the body, so the connection must then close.
-    const response = new Response(this.#socket, request, keepsAlive && !waits, this.#onAnswered);
+    const response = new Response(this.#socket, this.#direct, request, keepsAlive && !waits, this.#onAnswered);
     this.#response = response;
     http(request, response);
     if (!waits || response.headersSent) return;
@@ -216,7 +221,7 @@ export class Connection {
     }
     const isAnswered = this.#reading && !response;
     this.#abandon();
-    if (!isAnswered) sendError(new Response(this.#socket, undefined, false, () => {}), error);
+    if (!isAnswered) sendError(new Response(this.#socket, this.#direct, undefined, false, () => {}), error);
     this.#end();
   }
 

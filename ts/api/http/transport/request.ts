@@ -2,6 +2,7 @@
 
 import type { IncomingHttpHeaders } from 'node:http';
 import { messageOf, reasonOf } from '../../../base/errors.js';
+import type { IncomingBody } from '../../../native/addon.js';
 import { maxHeaders, parseHead } from '../../../native/codecs.js';
 import type { HttpRequest } from '../messages.js';
 import { HttpError } from '../reply.js';
@@ -22,6 +23,7 @@ export class Request implements HttpRequest {
   onData: ((chunk: Buffer) => void) | undefined;
   onEnd: (() => void) | undefined;
   onError: (() => void) | undefined;
+  readWithoutWaiting: ((body: IncomingBody) => number) | undefined;
 
   /** Parses a request's head. Returns undefined if `bytes` do not hold all of it yet. */
   static read(bytes: Buffer, maxHeadBytes: number): Request | undefined {

@@ -2,7 +2,9 @@
 
 import { type OutgoingHttpHeaders, STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
+import type { LongReply } from '../../../native/addon.js';
 import type { HttpResponse } from '../messages.js';
+import type { DirectIo } from './direct-io.js';
 import type { Request } from './request.js';
 
 const NO_CONTENT = 204;
@@ -13,6 +15,7 @@ export class Response implements HttpResponse {
   writableEnded = false;
   keepsAlive: boolean;
   readonly #socket: Socket;
+  readonly #direct: DirectIo | undefined;
   readonly #request: Request | undefined;
   readonly #onWritten: () => void;
   /** The part of the response's head that has not been written yet. */
@@ -23,8 +26,15 @@ export class Response implements HttpResponse {
   #onClose: (() => void)[] | undefined = [];
 
   /** `request` is undefined for the error response to a request that could not be parsed. */
-  constructor(socket: Socket, request: Request | undefined, keepsAlive: boolean, onWritten: () => void) {
+  constructor(
+    socket: Socket,
+    direct: DirectIo | undefined,
+    request: Request | undefined,
+    keepsAlive: boolean,
+    onWritten: () => void,
+  ) {
     this.#socket = socket;
+    this.#direct = direct;
     this.#request = request;
     this.keepsAlive = keepsAlive;
     this.#onWritten = onWritten;
@@ -65,11 +75,17 @@ export class Response implements HttpResponse {
     this.#socket.uncork();
   }
 
+  writeWithoutWaiting(reply: LongReply): boolean {
+    if (!this.#isOpen || !this.#direct) return false;
+    this.#head = this.#direct.write(this.#head, reply);
+    return reply.byteLength() === 0;
+  }
+
   end(chunk?: Buffer | string, encoding?: 'latin1'): void {
     if (!this.#isOpen) return;
     const socket = this.#socket;
-    if (encoding && this.#hasBody && !this.#isChunked) {
-      this.#writeText(chunk as string);
+    if ((encoding || chunk === undefined) && this.#hasBody && !this.#isChunked) {
+      this.#writeText((chunk as string | undefined) ?? '');
     } else {
       socket.cork();
       if (chunk !== undefined) this.write(encoding ? Buffer.from(chunk as string, encoding) : chunk);
@@ -106,7 +122,8 @@ export class Response implements HttpResponse {
   #writeText(latin1: string): void {
     const text = this.#head + latin1;
     this.#head = '';
-    if (text) this.#socket.write(text, 'latin1');
+    const rest = text && this.#direct && this.#socket.writableCorked === 0 ? this.#direct.write(text) : text;
+    if (rest) this.#socket.write(rest, 'latin1');
   }
 
   #finish(): void {
