@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use bytes::Bytes;
 use http::HeaderMap;
+use http::request::Parts;
 use nereid_status::name_options;
 use prost_reflect::{DynamicMessage, MethodDescriptor};
 use ring::digest::{SHA256, digest};
@@ -49,9 +50,9 @@ pub struct AccessRules {
 }
 
 impl AccessRules {
-    pub(crate) fn check<B>(&self, method: &str, call: &http::Request<B>) -> Result<(), Status> {
-        let headers = call.headers();
-        call.uri().host().map_or(Ok(()), |host| self.check_host(host))?;
+    pub(crate) fn check(&self, method: &str, call: &Parts) -> Result<(), Status> {
+        let headers = &call.headers;
+        call.uri.host().map_or(Ok(()), |host| self.check_host(host))?;
         // Over TLS a browser speaks HTTP/2, and any web page may POST other content types with no CORS preflight.
         if !headers.get("content-type").is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
             return Err(Status::permission_denied("this port takes only calls of content-type application/grpc"));

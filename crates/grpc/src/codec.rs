@@ -48,7 +48,7 @@ impl<Reply, Request: HasRawTensors> Decoder for CompactingCodec<Reply, Request> 
     }
 }
 
-fn decode<Request: HasRawTensors>(message: impl Buf) -> Result<Request, Status> {
+pub(crate) fn decode<Request: HasRawTensors>(message: impl Buf) -> Result<Request, Status> {
     let size = message.remaining();
     let mut request = Request::decode(message).map_err(|error| Status::internal(error.to_string()))?;
     let tensors = request.tensors();

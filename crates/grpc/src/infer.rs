@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
+use http::HeaderMap;
 use nereid_engine::{CancelToken, Engine, FrontEndRequest, Model, RequestTarget, ResponseSink};
 use nereid_status::{Error, Result};
 use nereid_wire::{Request, Response};
 use prost::Message;
 use tokio::sync::oneshot;
-use tonic::metadata::MetadataMap;
 use tonic::{Status, Streaming};
 
 use crate::codec::HasRawTensors;
@@ -19,7 +19,7 @@ use crate::proto::{ModelInferRequest, ModelInferResponse, ModelStreamInferRespon
 use crate::response_body::DecoupledRequests;
 use crate::server::ShutdownSignal;
 use crate::stream::{self, EventSender, RequestEvent};
-use crate::{closing, message, to_status};
+use crate::{closing, message, to_status, wakeups};
 
 /// Creates the sink for a decoupled model's streamed responses, given the names of the outputs in shared memory.
 type ResponseSinkFactory = Box<dyn FnOnce(Vec<String>) -> Result<ResponseSink> + Send>;
@@ -30,13 +30,16 @@ impl HasRawTensors for ModelInferRequest {
     }
 }
 
-pub(crate) async fn unary(engine: Arc<Engine>, call: tonic::Request<ModelInferRequest>) -> Result<ModelInferResponse> {
-    let (metadata, _, request) = call.into_parts();
+pub(crate) async fn unary(
+    engine: &Arc<Engine>,
+    request: ModelInferRequest,
+    traceparent: Option<String>,
+) -> Result<ModelInferResponse> {
     let (reply, outcome) = oneshot::channel();
     let id = request.id.clone();
     let problem = "ModelInfer RPC doesn't support models with decoupled transaction policy; use ModelStreamInfer";
     let refuse = Box::new(move |_| Err(Error::unsupported(problem)));
-    let _call = start(&engine, request, text(&metadata, "traceparent"), refuse, |outcome| drop(reply.send(outcome)));
+    let _call = start(engine, request, traceparent, refuse, |outcome| drop(reply.send(outcome)));
     Ok(ModelInferResponse { id, ..outcome.await.map_err(|_| closing())?? })
 }
 
@@ -47,8 +50,8 @@ pub(crate) fn streaming(
     decoupled: DecoupledRequests,
 ) -> BoxStream<'static, Result<ModelStreamInferResponse, Status>> {
     let (metadata, _, requests) = call.into_parts();
-    let traceparent = text(&metadata, "traceparent");
-    let ends_on_error = text(&metadata, "triton_grpc_error").is_some_and(|value| value == "true");
+    let traceparent = text(metadata.as_ref(), "traceparent");
+    let ends_on_error = text(metadata.as_ref(), "triton_grpc_error").is_some_and(|value| value == "true");
     stream::serve(Arc::clone(&engine), requests, shutdown, move |request, events| {
         let response_sink = stream_parts(&request, events.clone(), decoupled.clone());
         let id = request.id.clone();
@@ -95,7 +98,7 @@ fn stream_reply(id: String, mut response: ModelInferResponse, is_final: bool) ->
     }
 }
 
-pub(crate) fn text(metadata: &MetadataMap, key: &str) -> Option<String> {
+pub(crate) fn text(metadata: &HeaderMap, key: &str) -> Option<String> {
     Some(metadata.get(key)?.to_str().ok()?.into())
 }
 
@@ -108,12 +111,8 @@ fn start(
 ) -> CancelOnDrop {
     let version = Some(mem::take(&mut request.model_version)).filter(|version| !version.is_empty());
     let target = RequestTarget { model: mem::take(&mut request.model_name), version, protocol: "grpc", traceparent };
-    CancelOnDrop(
-        engine.infer(
-            target,
-            GrpcRequestAdapter { request, shared: Vec::new(), response_sink: Some(response_sink), reply },
-        ),
-    )
+    let adapter = GrpcRequestAdapter { request, shared: Vec::new(), response_sink: Some(response_sink), reply };
+    CancelOnDrop(wakeups::defer(|| engine.infer(target, adapter)))
 }
 
 /// Cancels an engine request when dropped, as happens when its gRPC call is cancelled or passes its deadline.

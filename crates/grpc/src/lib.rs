@@ -1,10 +1,11 @@
-//! `GRPCInferenceService`, its [`legacy`] predecessor, health and reflection, on tonic.
+//! `GRPCInferenceService`, its [`legacy`] predecessor, health and reflection, on h2.
 //!
 //! Inference goes straight to the engine. Every other method is forwarded to the TypeScript layer as JSON, so that it
 //! has one implementation for gRPC and HTTP. [`Server`] owns the port and its threads.
 
 mod access;
 mod bind;
+mod call;
 mod codec;
 mod connection;
 mod forward;
@@ -17,16 +18,22 @@ mod response_body;
 mod router;
 mod server;
 mod stream;
+mod tls;
+mod unary;
+mod wakeups;
 
 pub use access::{AccessRules, ApiKeyRule, ForbiddenField, HeaderRestriction};
-pub use server::{Options, Server, TlsCredentials};
+pub use server::{Options, Server};
+pub use tls::TlsCredentials;
 
+use std::future::pending;
 use std::sync::LazyLock;
 
 use generated::inference as proto;
 use nereid_engine::Engine;
 use nereid_status::{Code, Error, name_options};
 use prost_reflect::DescriptorPool;
+use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
 #[allow(clippy::all, dead_code, unreachable_pub, reason = "generated")]
@@ -66,6 +73,14 @@ fn too_large(status: &Status, engine: &Engine) -> Option<Status> {
         let fix = name_options("send less, or raise --grpc-max-input-size");
         Status::resource_exhausted(format!("{}; {fix}", status.message()))
     })
+}
+
+/// Waits until `deadline`, or for ever if there is none.
+async fn wait_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => pending().await,
+    }
 }
 
 fn closing() -> Error {

@@ -1,36 +1,40 @@
 //! Admission control for a call's request body. Each message counts towards the limit on queued request bytes while it
 //! arrives and is decompressed, must arrive within a timeout, and is checked against the limits before decoding.
 //!
-//! tonic sees a message only after that, since it would allocate the whole length that the prefix claims at once, and
+//! tonic, which decodes streams, sees a message only after that, since it would allocate the whole length that the prefix claims at once, and
 //! would decompress the message without counting it.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use futures_util::stream;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use h2::RecvStream;
+use http::{HeaderMap, HeaderName};
 use http_body::Frame;
-use http_body_util::{BodyExt, StreamBody};
+use http_body_util::StreamBody;
 use nereid_engine::{Engine, FailureReason, QueueReservation};
 use nereid_status::name_options;
-use nereid_wire::Decompressor;
+use nereid_wire::ContentCoding;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::yield_now;
 use tokio::time::timeout;
 use tonic::Status;
 use tonic::body::Body;
+use tonic::metadata::MetadataValue;
 
+use crate::connection::Connection;
 use crate::precheck::{MessageLayout, MessageLimitCheck};
 use crate::to_status;
 
 /// The size of a gRPC message's prefix: a compression flag, and the message's length.
-const PREFIX_BYTES: usize = 5;
-const COMPRESSED: u8 = 1;
+pub(crate) const PREFIX_BYTES: usize = 5;
+pub(crate) const COMPRESSED: u8 = 1;
+pub(crate) const GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 
-/// A message up to this size cannot decode to much, and goes to tonic unchecked.
+/// A message up to this size cannot decode to much, and is decoded unchecked.
 pub(crate) const SMALL_MESSAGE_BYTES: usize = 64 << 10;
 
 /// The limits on one method's request body.
@@ -40,25 +44,18 @@ pub(crate) struct BodyLimits {
     /// The request's field layout, for the precheck. `None` for a method that takes only small messages.
     pub(crate) layout: Option<&'static MessageLayout>,
     pub(crate) timeout: Duration,
-    /// Whether the client may send several messages. If not, the body is ended after the first, which tonic would
-    /// otherwise hold until the client ended the call.
-    pub(crate) is_stream: bool,
 }
-
-type NewDecompressorFn = fn(Vec<u8>) -> Decompressor;
 
 /// A request body that passes each message on only once it has been counted and checked.
 pub(crate) struct MeteredBody {
-    body: Body,
+    body: RecvStream,
+    connection: Arc<Connection>,
     engine: Arc<Engine>,
     limits: BodyLimits,
-    /// Creates the decompressor that the `grpc-encoding` header asks for.
-    decompressor: Option<NewDecompressorFn>,
-    is_over: bool,
+    /// The compression that the `grpc-encoding` header names.
+    coding: Option<ContentCoding>,
     /// The part of the last HTTP/2 frame that has not been read yet.
     unread: Bytes,
-    /// The chunks of a message that has passed its checks, waiting for tonic to read them.
-    passed: VecDeque<Bytes>,
 }
 
 /// A partly received message. The engine empties it if the sender stalls while other requests need the memory.
@@ -69,42 +66,57 @@ struct PartialMessage {
 }
 
 impl MeteredBody {
-    pub(crate) fn wrap(call: http::Request<Body>, engine: Arc<Engine>, limits: BodyLimits) -> http::Request<Body> {
-        let decompressor = call.headers().get("grpc-encoding").and_then(|name| match name.as_bytes() {
-            b"gzip" => Some(Decompressor::gzip as NewDecompressorFn),
-            b"deflate" => Some(Decompressor::zlib as NewDecompressorFn),
-            _ => None,
-        });
-        call.map(|body| {
-            let unread = Bytes::new();
-            let passed = VecDeque::new();
-            let metered = Self { body, engine, limits, decompressor, is_over: false, unread, passed };
-            Body::new(StreamBody::new(stream::unfold(metered, |mut metered| async {
-                let piece = metered.next().await.transpose()?;
-                metered.is_over |= piece.is_err();
-                Some((piece.map(Frame::data), metered))
-            })))
+    pub(crate) fn new(
+        headers: &HeaderMap,
+        body: RecvStream,
+        connection: Arc<Connection>,
+        engine: Arc<Engine>,
+        limits: BodyLimits,
+    ) -> Result<Self, Status> {
+        Ok(Self { body, connection, engine, limits, coding: coding(headers)?, unread: Bytes::new() })
+    }
+
+    /// Reads the only message of a call, without waiting for the body's end. It is a copy, since a slice would keep
+    /// the connection's read buffer in memory.
+    pub(crate) async fn only_message(&mut self) -> Result<Bytes, Status> {
+        if !self.fill().await? {
+            return Err(Status::internal("the call has no request message"));
+        }
+        Ok(match self.take_small() {
+            Some(framed) => Bytes::copy_from_slice(&framed[PREFIX_BYTES..]),
+            // Boxed, so that calls with small messages do not carry this large future.
+            None => Box::pin(self.read_message()).await?.concat().into(),
         })
     }
 
-    async fn next(&mut self) -> Result<Option<Bytes>, Status> {
-        if self.passed.is_empty() && !self.is_over && self.fill().await? {
-            self.is_over = !self.limits.is_stream;
-            if let Some(message) = self.take_small() {
-                return Ok(Some(message));
-            }
-            // Boxed, so that calls with small messages do not carry this large future.
-            self.passed = Box::pin(self.read_message()).await?;
+    /// The messages of a stream, each decompressed and with its prefix.
+    pub(crate) fn into_stream(self) -> Body {
+        let messages = stream::try_unfold(self, |mut body| async {
+            let pieces = body.next_framed().await?;
+            Ok::<_, Status>(pieces.map(|pieces| (stream::iter(pieces).map(Ok::<_, Status>), body)))
+        });
+        Body::new(StreamBody::new(messages.try_flatten().map_ok(Frame::data)))
+    }
+
+    async fn next_framed(&mut self) -> Result<Option<Vec<Bytes>>, Status> {
+        if !self.fill().await? {
+            return Ok(None);
         }
-        Ok(self.passed.pop_front())
+        if let Some(framed) = self.take_small() {
+            return Ok(Some(vec![framed]));
+        }
+        let mut pieces = self.read_message().await?;
+        pieces.insert(0, [&[0][..], &(length_of(&pieces) as u32).to_be_bytes()].concat().into());
+        Ok(Some(pieces))
     }
 
     /// Waits until `unread` has some bytes. Returns `false` at the end of the body.
     async fn fill(&mut self) -> Result<bool, Status> {
         while self.unread.is_empty() {
-            let Some(frame) = self.body.frame().await else { return Ok(false) };
-            // gRPC gives a request's trailers no meaning, so they are ignored.
-            self.unread = frame?.into_data().unwrap_or_default();
+            let Some(data) = self.body.data().await else { return Ok(false) };
+            self.unread = data?;
+            self.body.flow_control().release_capacity(self.unread.len())?;
+            self.connection.mark_heard();
         }
         Ok(true)
     }
@@ -113,25 +125,26 @@ impl MeteredBody {
     fn take_small(&mut self) -> Option<Bytes> {
         let (&[flag, length @ ..], rest) = self.unread.split_first_chunk::<PREFIX_BYTES>()?;
         let length = u32::from_be_bytes(length) as usize;
-        let is_small = flag != COMPRESSED && length <= SMALL_MESSAGE_BYTES.min(rest.len());
+        let is_small = flag == 0 && length <= SMALL_MESSAGE_BYTES.min(self.limits.message_bytes).min(rest.len());
         is_small.then(|| self.unread.split_to(PREFIX_BYTES + length))
     }
 
-    async fn read_message(&mut self) -> Result<VecDeque<Bytes>, Status> {
+    /// Receives, decompresses and checks the next message, and returns it without its prefix.
+    async fn read_message(&mut self) -> Result<Vec<Bytes>, Status> {
         let mut reservation = self.engine.new_reservation(None);
         let body_timeout = self.limits.timeout;
         let too_late = |_| {
             let fix = name_options("raise --body-timeout-secs");
             Status::deadline_exceeded(format!("a message took over {body_timeout:?} to arrive; {fix}"))
         };
-        let (mut flag, mut pieces) =
-            timeout(body_timeout, self.receive(&mut reservation)).await.map_err(too_late)??;
+        let (flag, mut pieces) = timeout(body_timeout, self.receive(&mut reservation)).await.map_err(too_late)??;
         let mut precheck = self.limits.layout.map(|layout| MessageLimitCheck::new(layout, self.engine.shared.limits));
-        match self.decompressor {
-            Some(decompressor) if flag == COMPRESSED => {
+        match (flag, self.coding) {
+            (0, _) => self.check(&pieces, 0, precheck.as_mut(), &mut reservation)?,
+            (COMPRESSED, Some(coding)) => {
                 let sent = mem::take(&mut pieces).concat();
                 let sent_bytes = sent.len();
-                let mut decompressor = decompressor(sent);
+                let mut decompressor = coding.decompressor(sent);
                 let mut is_whole = false;
                 while !is_whole {
                     let mut piece = Vec::new();
@@ -144,14 +157,13 @@ impl MeteredBody {
                         yield_now().await;
                     }
                 }
-                flag = 0;
             }
-            // tonic refuses any other flag.
-            _ if flag != 0 => {}
-            _ => self.check(&pieces, 0, precheck.as_mut(), &mut reservation)?,
+            (COMPRESSED, None) => {
+                return Err(Status::internal("a message is compressed, but the call has no grpc-encoding"));
+            }
+            _ => return Err(Status::internal(format!("a message's compression flag is {flag}, and must be 0 or 1"))),
         }
-        let prefix = [&[flag][..], &(length_of(&pieces) as u32).to_be_bytes()].concat();
-        Ok([prefix.into()].into_iter().chain(pieces).collect())
+        Ok(pieces)
     }
 
     /// Receives one message, and returns its compression flag and its bytes as they were sent.
@@ -228,6 +240,21 @@ impl MeteredBody {
             return Ok(());
         }
         Err(Status::out_of_range(format!("a message of at least {length} bytes exceeds the limit of {limit}")))
+    }
+}
+
+fn coding(headers: &HeaderMap) -> Result<Option<ContentCoding>, Status> {
+    match headers.get(GRPC_ENCODING).map(|name| name.as_bytes()) {
+        None | Some(b"identity") => Ok(None),
+        Some(b"gzip") => Ok(Some(ContentCoding::Gzip)),
+        Some(b"deflate") => Ok(Some(ContentCoding::Deflate)),
+        Some(name) => {
+            let name = String::from_utf8_lossy(name);
+            let mut refusal =
+                Status::unimplemented(format!("grpc-encoding '{name:.40}' is not supported; use gzip or deflate"));
+            refusal.metadata_mut().insert("grpc-accept-encoding", MetadataValue::from_static("gzip,deflate,identity"));
+            Err(refusal)
+        }
     }
 }
 

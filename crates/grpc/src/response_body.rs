@@ -18,7 +18,7 @@ use tokio::time::sleep;
 use tonic::Status;
 use tonic::body::Body;
 
-use crate::connection::ConnectionAdmission;
+use crate::connection::Connection;
 
 /// A large reply is sent as copied chunks of this size. The connection keeps the last chunk until the client reads it,
 /// and a slice would keep the whole reply in memory.
@@ -31,10 +31,6 @@ const STALL_TIME: Duration = Duration::from_secs(1);
 /// hide a steady reader's progress for megabytes at a time.
 const STREAM_STALL_TIME: Duration = Duration::from_secs(10);
 const PROGRESS_DIVISOR: usize = 100;
-
-/// Marks a unary reply that is large enough to count towards the limit on unread responses.
-#[derive(Clone)]
-pub(crate) struct LargeReplyMarker;
 
 /// A request to a decoupled model, for as long as it may send responses.
 pub(crate) struct DecoupledRequest {
@@ -69,7 +65,7 @@ pub(crate) struct StallWatchedBody(Arc<SharedBodyState>);
 
 /// The client that a response body is being sent to.
 pub(crate) struct ClientInfo {
-    pub(crate) connection: Option<ConnectionAdmission>,
+    pub(crate) connection: Arc<Connection>,
     pub(crate) decoupled: Option<DecoupledRequests>,
     /// How long the client may go without reading anything.
     pub(crate) timeout: Duration,
@@ -226,11 +222,7 @@ async fn watch(shared: Weak<SharedBodyState>, sent_bytes: usize) {
         let is_memory_needed = engine.shared.responses.is_contended();
         if state.failure.is_some() {
             // Chunks that HTTP/2 has buffered are freed only by closing the connection, so that is the last resort.
-            if is_buffered
-                && is_memory_needed
-                && is_stalled
-                && let Some(connection) = connection
-            {
+            if is_buffered && is_memory_needed && is_stalled {
                 connection.close();
             }
             continue;

@@ -4,48 +4,63 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::future::ready;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{FutureExt, TryFutureExt};
+use futures_util::FutureExt;
+use h2::RecvStream;
+use http::request::Parts;
 use nereid_engine::{Engine, MIN_COUNTED_RESPONSE_BYTES};
 use nereid_status::{Error, Result, name_options};
-use prost::Message;
 use prost_reflect::MethodDescriptor;
+use tokio::time::Instant;
 use tonic::body::Body;
 use tonic::codec::{Codec, CompressionEncoding};
 use tonic::server::Grpc;
-use tonic::{Request, Response, Status};
+use tonic::{Response, Status};
 use tonic_reflection::server::Builder;
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceExt, service_fn};
 
 use crate::access::AccessRules;
-use crate::codec::CompactingCodec;
-use crate::connection::ConnectionAdmission;
+use crate::call::Reply;
+use crate::codec::{self, CompactingCodec};
+use crate::connection::Connection;
 use crate::forward::PassThroughCodec;
 use crate::precheck::MessageLayout;
 use crate::request_body::{BodyLimits, MeteredBody, SMALL_MESSAGE_BYTES};
-use crate::response_body::{ClientInfo, DecoupledRequests, LargeReplyMarker, StallWatchedBody};
+use crate::response_body::{ClientInfo, DecoupledRequests, StallWatchedBody};
 use crate::server::ShutdownSignal;
-use crate::{DESCRIPTORS, Options, POOL, forward, infer, legacy, to_status, too_large};
+use crate::{DESCRIPTORS, Options, POOL, forward, infer, legacy, to_status, too_large, unary, wait_until};
 
 /// The health methods, which are answered even on a connection over the connection limit.
 const HEALTH_METHODS: [&str; 5] = ["Check", "ServerLive", "ServerReady", "ModelReady", "Health"];
 
-type HttpRequest = http::Request<Body>;
-type HttpResponse = http::Response<Body>;
+/// What a method's path maps to.
+struct Route {
+    method: String,
+    handler: Handler,
+    limits: BodyLimits,
+}
 
-/// The handler that a method's path maps to.
-enum Route {
+enum Handler {
+    Unary(UnaryHandler),
+    Streaming(StreamingHandler),
+}
+
+enum UnaryHandler {
     Infer,
-    StreamInfer,
     Forward(MethodDescriptor),
     LegacyInfer,
-    LegacyStreamInfer,
     LegacyForward(MethodDescriptor),
-    Reflection(BoxCloneSyncService<HttpRequest, HttpResponse, Infallible>),
+}
+
+/// The handler of a method that streams its replies.
+enum StreamingHandler {
+    Infer,
+    Watch(MethodDescriptor),
+    LegacyInfer,
+    Reflection(BoxCloneSyncService<http::Request<Body>, http::Response<Body>, Infallible>),
 }
 
 pub(crate) struct Router {
@@ -61,10 +76,11 @@ pub(crate) struct Router {
 }
 
 impl Router {
-    pub(crate) fn new(engine: Arc<Engine>, options: &Options, closing: ShutdownSignal) -> Result<Arc<Self>> {
-        let routes = routes().map_err(|error| Error::internal(format!("bug in Nereid: bad descriptors: {error}")))?;
+    pub(crate) fn new(engine: Arc<Engine>, options: &Options, closing: ShutdownSignal) -> Result<Self> {
+        let routes =
+            routes(options).map_err(|error| Error::internal(format!("bug in Nereid: bad descriptors: {error}")))?;
         let Options { max_message_bytes, compresses, max_connections, body_timeout, .. } = *options;
-        Ok(Arc::new(Self {
+        Ok(Self {
             legacy: legacy::service::Service {
                 engine: Arc::clone(&engine),
                 server_id: options.server_id.as_str().into(),
@@ -77,96 +93,124 @@ impl Router {
             body_timeout,
             max_message_bytes,
             compresses,
-        }))
+        })
     }
 
-    pub(crate) fn call(self: Arc<Self>, call: HttpRequest) -> impl Future<Output = Result<HttpResponse, Infallible>> {
-        // tonic's own timer would answer CANCELLED. This one starts first, and so fires first.
-        let deadline = timeout(&call).map(tokio::time::sleep);
-        async move {
-            let Some(deadline) = deadline else { return Ok(self.route(call).await) };
-            tokio::select! {
-                reply = self.route(call) => Ok(reply),
-                () = deadline => Ok(Status::deadline_exceeded("Deadline Exceeded").into_http()),
+    pub(crate) async fn call(&self, request: http::Request<RecvStream>, connection: Arc<Connection>) -> Reply {
+        let (head, body) = request.into_parts();
+        let deadline = timeout(&head).map(|timeout| Instant::now() + timeout);
+        tokio::select! {
+            biased;
+            reply = self.route(&head, body, connection) => reply.unwrap_or_else(Reply::from),
+            () = wait_until(deadline) => Status::deadline_exceeded("Deadline Exceeded").into(),
+        }
+    }
+
+    async fn route(&self, head: &Parts, body: RecvStream, connection: Arc<Connection>) -> Result<Reply, Status> {
+        let Route { handler, limits, .. } = self.admit(head, &connection)?;
+        let mut body =
+            MeteredBody::new(&head.headers, body, Arc::clone(&connection), Arc::clone(&self.engine), *limits)?;
+        let handler = match handler {
+            Handler::Unary(handler) => handler,
+            Handler::Streaming(handler) => {
+                let decoupled = DecoupledRequests::default();
+                // Boxed, so that unary calls do not carry this large future.
+                let response = Box::pin(self.stream(handler, head, body, decoupled.clone())).await?;
+                return Ok(self.watch_for_stalls(response, connection, Some(decoupled)));
+            }
+        };
+        let request = body.only_message().await.map_err(|status| {
+            let is_limit_a_setting = limits.message_bytes == self.max_message_bytes;
+            is_limit_a_setting.then(|| too_large(&status, &self.engine)).flatten().unwrap_or(status)
+        })?;
+        drop(body);
+        let encoding = self.compresses.then(|| unary::accepted_encoding(&head.headers)).flatten();
+        let response = unary::response(self.unary(handler, head, request).await?, encoding)?;
+        if response.body().len() < MIN_COUNTED_RESPONSE_BYTES {
+            return Ok(Reply::Small(response));
+        }
+        Ok(self.watch_for_stalls(response.map(unary::body), connection, None))
+    }
+
+    /// Finds the call's route, if the connection and the access rules allow it.
+    fn admit(&self, head: &Parts, connection: &Connection) -> Result<&Route, Status> {
+        let path = head.uri.path();
+        let route = self.routes.get(path);
+        if connection.is_over_limit && !route.is_some_and(|route| HEALTH_METHODS.contains(&&*route.method)) {
+            self.engine.count_refusal("queue_full");
+            let problem = format!("the gRPC port has its limit of {} connections", self.max_connections);
+            let fix = name_options("retry later, or raise --max-connections");
+            return Err(Status::unavailable(format!("{problem}; {fix}")));
+        }
+        let route = route.ok_or_else(|| Status::unimplemented(format!("there is no method {path:.200}")))?;
+        self.access.check(&route.method, head).map_err(|refusal| self.forbid(refusal))?;
+        Ok(route)
+    }
+
+    /// Runs a unary method, and returns its encoded reply.
+    async fn unary(&self, handler: &UnaryHandler, head: &Parts, request: Bytes) -> Result<Vec<u8>, Status> {
+        let traceparent = infer::text(&head.headers, "traceparent");
+        match handler {
+            UnaryHandler::Infer => {
+                let reply = infer::unary(&self.engine, codec::decode(request)?, traceparent);
+                reply.await.map(|reply| unary::encode(&reply))
+            }
+            UnaryHandler::LegacyInfer => {
+                let reply = self.legacy.infer(codec::decode(request)?, traceparent).boxed();
+                reply.await.map(|reply| unary::encode(&reply))
+            }
+            UnaryHandler::Forward(method) => {
+                self.access.check_fields(method, &request).map_err(|refusal| self.forbid(refusal))?;
+                let reply = forward::unary(Arc::clone(&self.engine), method.clone(), request).boxed();
+                reply.await.map(|reply| unary::copy(&reply))
+            }
+            UnaryHandler::LegacyForward(method) => {
+                Ok(unary::copy(&self.legacy.forward(method.clone(), request).boxed().await))
             }
         }
+        .map_err(to_status)
     }
 
-    async fn route(&self, call: HttpRequest) -> HttpResponse {
-        let path = call.uri().path();
-        let method = path.rsplit('/').next().unwrap_or_default();
-        if let Err(refusal) = self.check_admission(method, &call) {
-            self.engine.count_refusal("queue_full");
-            return refusal.into_http();
-        }
-        let Some(route) = self.routes.get(path) else {
-            return Status::unimplemented(format!("there is no method {path:.200}")).into_http();
-        };
-        if let Err(refusal) = self.access.check(method, &call) {
-            return self.forbid(refusal).into_http();
-        }
-        let is_stream = matches!(route, Route::StreamInfer | Route::LegacyStreamInfer | Route::Reflection(_));
-        let layout = MessageLayout::of_large_method(method);
-        let message_bytes = self.max_message_bytes.min(if layout.is_none() { SMALL_MESSAGE_BYTES } else { usize::MAX });
-        let limits = BodyLimits { message_bytes, layout, timeout: self.body_timeout, is_stream };
+    async fn stream(
+        &self,
+        handler: &StreamingHandler,
+        head: &Parts,
+        mut body: MeteredBody,
+        decoupled: DecoupledRequests,
+    ) -> Result<http::Response<Body>, Status> {
         let engine = || Arc::clone(&self.engine);
         let closing = || self.closing.clone();
-        let connection = call.extensions().get::<ConnectionAdmission>().cloned();
-        let call = MeteredBody::wrap(call, engine(), limits);
-        let decoupled = is_stream.then(DecoupledRequests::default);
-        let reply = match route {
-            Route::Infer => {
-                let method = |call| infer::unary(engine(), call).map_ok(respond).map_err(to_status);
-                self.grpc(CompactingCodec::NEW, limits).unary(service_fn(method), call).await
+        let call = |body| http::Request::from_parts(head.clone(), body);
+        Ok(match handler {
+            StreamingHandler::Infer => {
+                let replies = |call| infer::streaming(engine(), call, closing(), decoupled.clone());
+                let method = service_fn(|call| ready(Ok(Response::new(replies(call)))));
+                self.grpc(CompactingCodec::NEW).streaming(method, call(body.into_stream())).await
             }
-            Route::StreamInfer => {
-                let replies = |call| infer::streaming(engine(), call, closing(), decoupled.clone().unwrap_or_default());
-                let method = |call| ready(Ok(Response::new(replies(call))));
-                self.grpc(CompactingCodec::NEW, limits).streaming(service_fn(method), call).await
+            StreamingHandler::LegacyInfer => {
+                let method = service_fn(|call| ready(Ok(Response::new(self.legacy.stream(call, closing())))));
+                self.grpc(CompactingCodec::NEW).streaming(method, call(body.into_stream())).await
             }
-            Route::Forward(method) if method.is_server_streaming() => {
-                let watch = |call: Request<_>| forward::watch(engine(), method.clone(), call.into_inner(), closing());
-                self.grpc(PassThroughCodec, limits)
-                    .server_streaming(service_fn(|call| ready(Ok(Response::new(watch(call))))), call)
-                    .await
+            StreamingHandler::Watch(method) => {
+                let request = body.only_message().await?;
+                let replies = || forward::watch(engine(), method.clone(), request.clone(), closing());
+                let method = service_fn(|_| ready(Ok(Response::new(replies()))));
+                self.grpc(PassThroughCodec).streaming(method, call(Body::empty())).await
             }
-            Route::Forward(method) => {
-                let ask = |call: Request<_>| self.forward(method, call.into_inner());
-                self.grpc(PassThroughCodec, limits).unary(service_fn(ask), call).await
+            StreamingHandler::Reflection(service) => {
+                service.clone().oneshot(call(body.into_stream())).map(|Ok(reply)| reply).await
             }
-            Route::LegacyInfer => {
-                let method = |call| self.legacy.infer(call).map_ok(respond).map_err(to_status);
-                self.grpc(CompactingCodec::NEW, limits).unary(service_fn(method), call).await
-            }
-            Route::LegacyStreamInfer => {
-                let method = |call| ready(Ok(Response::new(self.legacy.stream(call, closing()))));
-                self.grpc(CompactingCodec::NEW, limits).streaming(service_fn(method), call).await
-            }
-            Route::LegacyForward(method) => {
-                let ask = |call: Request<_>| self.legacy.forward(method.clone(), call.into_inner());
-                self.grpc(PassThroughCodec, limits)
-                    .unary(service_fn(|call| ask(call).map(Response::new).map(Ok)), call)
-                    .await
-            }
-            Route::Reflection(service) => service.clone().oneshot(call).map(|Ok(reply)| reply).await,
-        };
-        let refusal = reply
-            .extensions()
-            .get()
-            .filter(|_| message_bytes == self.max_message_bytes)
-            .and_then(|status| too_large(status, &self.engine));
-        match refusal {
-            Some(refusal) => refusal.into_http(),
-            None if is_stream || reply.extensions().get::<LargeReplyMarker>().is_some() => reply.map(|body| {
-                StallWatchedBody::wrap(body, engine(), ClientInfo { connection, decoupled, timeout: self.body_timeout })
-            }),
-            None => reply,
-        }
+        })
     }
 
-    async fn forward(&self, method: &MethodDescriptor, request: Bytes) -> Result<Response<Bytes>, Status> {
-        self.access.check_fields(method, &request).map_err(|refusal| self.forbid(refusal))?;
-        forward::unary(Arc::clone(&self.engine), method.clone(), request).await.map(Response::new).map_err(to_status)
+    fn watch_for_stalls(
+        &self,
+        response: http::Response<Body>,
+        connection: Arc<Connection>,
+        decoupled: Option<DecoupledRequests>,
+    ) -> Reply {
+        let client = ClientInfo { connection, decoupled, timeout: self.body_timeout };
+        Reply::Streamed(response.map(|body| StallWatchedBody::wrap(body, Arc::clone(&self.engine), client)))
     }
 
     fn forbid(&self, refusal: Status) -> Status {
@@ -174,52 +218,37 @@ impl Router {
         refusal
     }
 
-    fn grpc<C: Codec>(&self, codec: C, limits: BodyLimits) -> Grpc<C> {
-        let grpc = Grpc::new(codec).max_decoding_message_size(limits.message_bytes);
+    fn grpc<C: Codec>(&self, codec: C) -> Grpc<C> {
+        let grpc = Grpc::new(codec).max_decoding_message_size(self.max_message_bytes);
         [CompressionEncoding::Gzip, CompressionEncoding::Deflate].into_iter().fold(grpc, |grpc, encoding| {
             let grpc = grpc.accept_compressed(encoding);
             if self.compresses { grpc.send_compressed(encoding) } else { grpc }
         })
     }
-
-    /// Refuses a call on a connection over the limit, unless it is a health check.
-    fn check_admission(&self, method: &str, call: &HttpRequest) -> Result<(), Status> {
-        match call.extensions().get() {
-            Some(ConnectionAdmission::WithinLimit(state)) => state.has_called.store(true, Relaxed),
-            _ if HEALTH_METHODS.contains(&method) => {}
-            _ => {
-                let problem = format!("the gRPC port has its limit of {} connections", self.max_connections);
-                let fix = name_options("retry later, or raise --max-connections");
-                return Err(Status::unavailable(format!("{problem}; {fix}")));
-            }
-        }
-        Ok(())
-    }
 }
 
-fn respond<M: Message>(message: M) -> Response<M> {
-    let is_large = message.encoded_len() >= MIN_COUNTED_RESPONSE_BYTES;
-    let mut response = Response::new(message);
-    if is_large {
-        response.extensions_mut().insert(LargeReplyMarker);
-    }
-    response
-}
-
-fn routes() -> Result<HashMap<String, Route>, Box<dyn std::error::Error>> {
+fn routes(options: &Options) -> Result<HashMap<String, Route>, Box<dyn std::error::Error>> {
     let mut routes = HashMap::new();
+    let mut add = |service: &str, method: &str, handler| {
+        let layout = MessageLayout::of_large_method(method);
+        let message_bytes = options.max_message_bytes.min(layout.map_or(SMALL_MESSAGE_BYTES, |_| usize::MAX));
+        let limits = BodyLimits { message_bytes, layout, timeout: options.body_timeout };
+        routes.insert(format!("/{service}/{method}"), Route { method: method.into(), handler, limits });
+    };
     for service in POOL.services() {
         for method in service.methods() {
-            let path = format!("/{}/{}", service.full_name(), method.name());
-            let route = match method.name() {
-                "ModelInfer" => Route::Infer,
-                "ModelStreamInfer" => Route::StreamInfer,
-                "Infer" => Route::LegacyInfer,
-                "StreamInfer" => Route::LegacyStreamInfer,
-                _ if service.package_name() == legacy::PACKAGE => Route::LegacyForward(method),
-                _ => Route::Forward(method),
+            let handler = match method.name() {
+                "ModelInfer" => Handler::Unary(UnaryHandler::Infer),
+                "ModelStreamInfer" => Handler::Streaming(StreamingHandler::Infer),
+                "Infer" => Handler::Unary(UnaryHandler::LegacyInfer),
+                "StreamInfer" => Handler::Streaming(StreamingHandler::LegacyInfer),
+                _ if service.package_name() == legacy::PACKAGE => {
+                    Handler::Unary(UnaryHandler::LegacyForward(method.clone()))
+                }
+                _ if method.is_server_streaming() => Handler::Streaming(StreamingHandler::Watch(method.clone())),
+                _ => Handler::Unary(UnaryHandler::Forward(method.clone())),
             };
-            routes.insert(path, route);
+            add(service.full_name(), method.name(), handler);
         }
     }
     let reflection = || Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
@@ -228,15 +257,15 @@ fn routes() -> Result<HashMap<String, Route>, Box<dyn std::error::Error>> {
         ("v1alpha", BoxCloneSyncService::new(reflection().build_v1alpha()?)),
     ];
     for (version, service) in versions {
-        let path = format!("/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo");
-        routes.insert(path, Route::Reflection(service));
+        let handler = Handler::Streaming(StreamingHandler::Reflection(service));
+        add(&format!("grpc.reflection.{version}.ServerReflection"), "ServerReflectionInfo", handler);
     }
     Ok(routes)
 }
 
 /// Parses the `grpc-timeout` header, which is up to 8 digits and a unit.
-fn timeout(call: &HttpRequest) -> Option<Duration> {
-    let text = call.headers().get("grpc-timeout")?.to_str().ok()?;
+fn timeout(head: &Parts) -> Option<Duration> {
+    let text = head.headers.get("grpc-timeout")?.to_str().ok()?;
     let (digits, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
     let unit = match unit {
         "H" => Duration::from_secs(3600),

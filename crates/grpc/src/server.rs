@@ -1,32 +1,27 @@
 //! The gRPC server: its listening port, its threads and its graceful shutdown.
 
-use std::error::Error as StdError;
-use std::future::ready;
-use std::iter;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::stream::select_all;
-use futures_util::{FutureExt, TryStreamExt};
+use futures_util::StreamExt;
+use futures_util::stream::{self, select_all};
 use nereid_backend::spawn_thread;
 use nereid_engine::Engine;
 use nereid_status::{Error, Result};
+use tokio::net::TcpListener;
 use tokio::runtime;
 use tokio::sync::watch;
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{self, Certificate, Identity, ServerTlsConfig};
-use tower::service_fn;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
 
-use crate::AccessRules;
 use crate::bind::bind;
-use crate::connection::ConnectionLimiter;
+use crate::connection::ConnectionServer;
 use crate::router::Router;
+use crate::{AccessRules, TlsCredentials};
 
-// HTTP/2 windows and frames are large enough that an image neither waits for flow control nor takes hundreds of frames.
-const STREAM_WINDOW_BYTES: u32 = 8 << 20;
-const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
-const MAX_FRAME_BYTES: u32 = 1 << 20;
+/// The pause after a failure to accept, which would repeat at once if the process has run out of descriptors.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(10);
 
 /// The settings of a gRPC [`Server`].
 pub struct Options {
@@ -55,14 +50,6 @@ pub struct Options {
     pub body_timeout: Duration,
 }
 
-/// The server's TLS credentials, as PEM text.
-pub struct TlsCredentials {
-    pub certificate: String,
-    pub key: String,
-    /// The CA certificate for mutual TLS. If it is set, clients must present a certificate that it signed.
-    pub client_root: Option<String>,
-}
-
 /// Tells calls that would never end by themselves that the server is shutting down.
 #[derive(Clone)]
 pub(crate) struct ShutdownSignal(watch::Receiver<bool>);
@@ -74,6 +61,15 @@ impl ShutdownSignal {
 
     pub(crate) async fn begun(mut self) {
         let _ = self.0.wait_for(|&closing| closing).await;
+    }
+
+    /// The result of `work`, or `None` if the shutdown begins while it waits.
+    pub(crate) async fn unless_begun<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            result = work => Some(result),
+            () = self.clone().begun() => None,
+        }
     }
 }
 
@@ -87,8 +83,8 @@ impl Server {
     /// Starts the server, and returns once it listens. `on_end` is called when it and all its connections have closed.
     pub fn start(engine: Arc<Engine>, options: Options, on_end: impl FnOnce() + Send + 'static) -> Result<Self> {
         let (closing, signal) = watch::channel(false);
-        let router = Router::new(engine, &options, ShutdownSignal(signal.clone()))?;
-        let transport = configure(&options)?;
+        let shutdown = ShutdownSignal(signal.clone());
+        let router = Router::new(engine, &options, shutdown.clone())?;
         let runtime = runtime::Builder::new_multi_thread()
             .worker_threads(options.threads)
             .thread_name("nereid-grpc")
@@ -96,18 +92,12 @@ impl Server {
             .build()
             .map_err(|error| Error::internal(format!("cannot start the gRPC threads: {error}")))?;
         let (listeners, address) = runtime.block_on(async { bind(&options) })?;
-
-        let service = service_fn(move |call| Arc::clone(&router).call(call));
-        let incoming = select_all(listeners.into_iter().map(|it| TcpIncoming::from(it).with_nodelay(Some(true))));
-        let limiter = ConnectionLimiter::new(options.max_connections, options.header_timeout);
-        let admitted = incoming.map_ok(move |stream| limiter.admit(stream).map(Ok)).try_buffer_unordered(usize::MAX);
-        let incoming = admitted.try_filter_map(|connection| ready(Ok(connection)));
-        let serving = transport.serve_with_incoming_shutdown(service, incoming, ShutdownSignal(signal.clone()).begun());
+        let serving = serve(listeners, ConnectionServer::new(router, options, shutdown.clone())?, shutdown);
         let mut dropped = signal;
         spawn_thread("nereid-accept", move || {
             runtime.block_on(async {
                 tokio::select! {
-                    _ = serving => {}
+                    () = serving => {}
                     _ = dropped.wait_for(|_| false) => {}
                 }
             });
@@ -127,30 +117,22 @@ impl Server {
     }
 }
 
-fn configure(options: &Options) -> Result<transport::Server> {
-    let mut server = transport::Server::builder()
-        .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-        .max_frame_size(MAX_FRAME_BYTES)
-        .max_concurrent_streams(options.max_calls_per_connection)
-        // By default, a caller who cancels 20 calls at once loses the connection, and its other calls with it.
-        .http2_max_pending_accept_reset_streams(Some(options.max_calls_per_connection as usize))
-        .http2_keepalive_interval(Some(options.keepalive_time))
-        .http2_keepalive_timeout(Some(options.keepalive_timeout));
-    if let Some(age) = options.max_connection_age {
-        server = server.max_connection_age(age);
+/// Accepts connections until the shutdown begins, and then waits for them to close.
+async fn serve(listeners: Vec<TcpListener>, server: ConnectionServer, shutdown: ShutdownSignal) {
+    let server = Arc::new(server);
+    let accepted = |listener: TcpListener| stream::poll_fn(move |context| listener.poll_accept(context).map(Some));
+    let mut incoming = select_all(listeners.into_iter().map(accepted));
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            () = shutdown.clone().begun() => break,
+            Some(_) = connections.join_next() => {}
+            Some(accepted) = incoming.next() => match accepted {
+                Ok((stream, _)) => drop(connections.spawn(Arc::clone(&server).serve(stream))),
+                Err(_) => sleep(ACCEPT_RETRY_DELAY).await,
+            },
+        }
     }
-    if let Some(grace) = options.max_connection_age_grace {
-        server = server.max_connection_age_grace(grace);
-    }
-    let Some(TlsCredentials { certificate, key, client_root }) = &options.tls else { return Ok(server) };
-    let mut tls = ServerTlsConfig::new().identity(Identity::from_pem(certificate, key));
-    if let Some(root) = client_root {
-        tls = tls.client_ca_root(Certificate::from_pem(root));
-    }
-    server.tls_config(tls).map_err(|error| {
-        let cause = iter::successors(Some(&error as &dyn StdError), |&error| error.source()).last();
-        let fix = "each must be PEM, and the key must be unencrypted and belong to the certificate";
-        Error::invalid(format!("gRPC cannot use these TLS files: {}; {fix}", cause.unwrap_or(&error)))
-    })
+    drop(incoming);
+    while connections.join_next().await.is_some() {}
 }

@@ -8,7 +8,7 @@ import { gunzipSync } from 'node:zlib';
 import { credentials } from '@grpc/grpc-js';
 import { expect, onTestFinished, test } from 'vitest';
 import { certificates } from '../../support/certificates.js';
-import { floatsOf, grpcClient, rowMessage, serialize } from '../../support/grpc.js';
+import { floatsOf, grpcClient, rawCall, rowMessage, serialize } from '../../support/grpc.js';
 import { pending, scrape } from '../../support/metrics.js';
 import { LOOPBACK, launch, NEREID, ROOT, startCommand } from '../../support/process.js';
 import { batchesOf, echo, folder, rowJson, serve, settled } from '../../support/repository.js';
@@ -205,6 +205,33 @@ test('a connection is asked to leave when it is old', async () => {
   const session = connect(`http://${(await startCommand([...NEREID, ...flags])).grpc}`);
   onTestFinished(() => session.destroy());
   expect((await once(session, 'goaway'))[0]).toBe(0);
+});
+
+test('an old connection is asked to leave at once, and its calls end after the grace', async () => {
+  const flags = [`--model-repository=${folder(FILES)}`, '--grpc-max-connection-age=500'];
+  const { grpc } = await startCommand([...NEREID, ...flags, '--grpc-max-connection-age-grace=500']);
+  const { stream } = rawCall(grpc);
+  const closed = new Promise((resolve) => stream.on('close', resolve));
+  stream.end(serialize('ModelInfer', rowMessage('held', 1)));
+  expect((await once(stream.session, 'goaway'))[0]).toBe(0);
+  await closed;
+});
+
+test('a call whose message is missing or badly framed is told what is wrong', async () => {
+  const { grpc } = await serve(FILES);
+  const message = serialize('ModelInfer', rowMessage('now', 1));
+  const flagged = (flag: number) => Buffer.concat([Buffer.of(flag), message.subarray(1)]);
+  for (const [body, headers, code, problem] of [
+    [Buffer.alloc(0), {}, 'INTERNAL', 'no request message'],
+    [message.subarray(0, -1), {}, 'INTERNAL', 'in the middle of a message'],
+    [flagged(1), {}, 'INTERNAL', 'no grpc-encoding'],
+    [flagged(2), {}, 'INTERNAL', 'flag is 2'],
+    [message, { 'grpc-encoding': 'snappy' }, 'UNIMPLEMENTED', 'use gzip or deflate'],
+  ] as const) {
+    const { stream, outcome } = rawCall(grpc, 'ModelInfer', headers);
+    stream.end(body);
+    expect(await outcome).toEqual({ code, message: expect.stringContaining(problem) });
+  }
 });
 
 test('TLS, with and without client certificates', async () => {

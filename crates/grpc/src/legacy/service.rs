@@ -33,10 +33,9 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) async fn infer(&self, call: Request<InferRequest>) -> Result<InferResponse> {
-        let (metadata, _, request) = call.into_parts();
+    pub(crate) async fn infer(&self, request: InferRequest, traceparent: Option<String>) -> Result<InferResponse> {
         let (reply, response) = oneshot::channel();
-        let _call = self.start(request, text(&metadata, "traceparent"), |response| drop(reply.send(response)));
+        let _call = self.start(request, traceparent, |response| drop(reply.send(response)));
         response.await.map_err(|_| closing())
     }
 
@@ -46,7 +45,7 @@ impl Service {
         shutdown: ShutdownSignal,
     ) -> BoxStream<'static, Result<InferResponse, Status>> {
         let service = self.clone();
-        let traceparent = text(call.metadata(), "traceparent");
+        let traceparent = text(call.metadata().as_ref(), "traceparent");
         stream::serve(Arc::clone(&self.engine), call.into_inner(), shutdown, move |request, events: EventSender<_>| {
             service.start(request, traceparent.clone(), move |response| events.post(RequestEvent::Ended(Ok(response))))
         })
