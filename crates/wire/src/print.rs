@@ -68,7 +68,7 @@ pub(crate) fn float(slot: &mut Slot, value: impl zmij::Float + Into<f64>) -> usi
 }
 
 /// Prints what [`float`] does, and faster from 2^-19 to 2^23, where there is no exponent and 64 bits are exact.
-#[inline]
+#[inline(always)]
 pub(crate) fn single(slot: &mut Slot, value: f32) -> usize {
     // The magnitude is `significand / 2^fraction_bits`.
     let significand = u64::from(value.to_bits() & 0x7f_ffff | 0x80_0000);
