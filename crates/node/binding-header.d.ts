@@ -3,7 +3,7 @@
 declare const delivers: unique symbol;
 
 /** Identifies a call that will end with a `T` or a failure, and may stream `Part`s before that. */
-export type Ticket<T, Part = undefined> = number & { readonly [delivers]: { result: T; part: Part } };
+export type AsyncCallTicket<T, Part = undefined> = number & { readonly [delivers]: { result: T; part: Part } };
 
 /** Bytes that were copied into a buffer of their own. */
-export type CopiedBytes = ArrayBuffer;
+export type BytesCopiedToJs = ArrayBuffer;

@@ -9,12 +9,12 @@ from concurrent.futures import Future
 from .channel import Message
 from .errors import TritonModelException
 from .instance import instance
-from .link import Listener, link
+from .link import ReplyListener, link
 from .payload import Buffer, Payload
 from .response import InferenceResponse, unpack_response
 
 
-def begin(request: Message, payload: Payload, is_stream: bool, listener: Listener) -> int:
+def begin(request: Message, payload: Payload, is_stream: bool, listener: ReplyListener) -> int:
     if not instance.is_serving:
         raise TritonModelException("BLS is only supported during the 'execute' function.")
     return link.begin({**request, "type": "infer", "is_stream": is_stream}, listener, payload)

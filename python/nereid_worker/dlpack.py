@@ -24,7 +24,7 @@ UNUSED_NAME = b"dltensor"
 USED_NAME = b"used_dltensor"
 
 
-class ManagedTensor(ctypes.Structure):
+class DLManagedTensor(ctypes.Structure):
     """`DLManagedTensor` of dlpack.h, flattened."""
 
     _fields_ = [
@@ -48,18 +48,18 @@ def call_capsule_api(name: str, result: Any, capsule: object, label: bytes) -> A
     return ctypes.PYFUNCTYPE(result, ctypes.py_object, ctypes.c_char_p)((name, ctypes.pythonapi))(capsule, label)
 
 
-def managed_tensor_of(capsule: object) -> ManagedTensor:
+def managed_tensor_of(capsule: object) -> DLManagedTensor:
     if not call_capsule_api("PyCapsule_IsValid", ctypes.c_int, capsule, UNUSED_NAME):
         raise TritonModelException(
             f"expected an unused DLPack capsule or an object with `__dlpack__`, got {type(capsule).__name__}"
         )
-    return ManagedTensor.from_address(call_capsule_api("PyCapsule_GetPointer", ctypes.c_void_p, capsule, UNUSED_NAME))
+    return DLManagedTensor.from_address(call_capsule_api("PyCapsule_GetPointer", ctypes.c_void_p, capsule, UNUSED_NAME))
 
 
-class BorrowedMemory:
+class BorrowedDlpackMemory:
     """Memory that another library owns. Its deleter is called once no array refers to it."""
 
-    def __init__(self, managed: ManagedTensor, dtype: np.dtype[Any]) -> None:
+    def __init__(self, managed: DLManagedTensor, dtype: np.dtype[Any]) -> None:
         self._managed = managed
         self._address = ctypes.addressof(managed)
         axes = range(managed.ndim)
@@ -104,7 +104,7 @@ def import_array(source: Any) -> tuple[Array, str]:
     if not managed.data:
         return np.zeros(managed.shape[: managed.ndim], dtype), datatype
     call_capsule_api("PyCapsule_SetName", ctypes.c_int, capsule, USED_NAME)
-    return np.asarray(BorrowedMemory(managed, dtype)), datatype
+    return np.asarray(BorrowedDlpackMemory(managed, dtype)), datatype
 
 
 def copy_to_host(source: Any) -> Any:

@@ -14,7 +14,7 @@ from .errors import TritonModelException, error_text
 from .payload import Buffer, Payload
 
 # Handles a reply. It runs on the receiving thread, so it must not block.
-Listener = Callable[[Message, Buffer], None]
+ReplyListener = Callable[[Message, Buffer], None]
 
 
 class ServerConnection:
@@ -22,7 +22,7 @@ class ServerConnection:
         self._channel: Channel | None = None
         self._connected_pid = 0
         self._ids = itertools.count(1)
-        self._listeners: dict[int, Listener] = {}
+        self._listeners: dict[int, ReplyListener] = {}
         self._posted: SimpleQueue[Message] = SimpleQueue()
 
     def connect(self, channel: Channel) -> None:
@@ -49,7 +49,7 @@ class ServerConnection:
         """Queues a message for another thread to send. It takes no lock, so a finalizer may call it during a `send`."""
         self._posted.put(message)
 
-    def begin(self, message: Message, listener: Listener, payload: Payload | None = None) -> int:
+    def begin(self, message: Message, listener: ReplyListener, payload: Payload | None = None) -> int:
         """Sends a message that the server replies to, and returns its id."""
         call = self.next_id()
         self._listeners[call] = listener

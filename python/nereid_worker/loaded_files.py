@@ -54,7 +54,7 @@ def hash_file(path: str) -> str:
         return hashlib.sha256(file.read()).hexdigest()
 
 
-class LoadedFiles:
+class LoadedFileTracker:
     def __init__(self, folder: str) -> None:
         self._record = os.path.join(folder, RECORD)
         self._journal = os.path.join(folder, WRITTEN)
@@ -131,7 +131,7 @@ def keep_to_loaded_files() -> None:
     """Guards against changes to the model's files since its load. Call it before the model is imported."""
     folder = os.environ.pop(FOLDER_VARIABLE, None)
     if folder:
-        files = LoadedFiles(folder)
+        files = LoadedFileTracker(folder)
         files.check()
         files.redirect_imports()
         # Every `id()` is an event too, and Python calls a plain function several times faster than a method.

@@ -1,7 +1,7 @@
 import type { DiagnosticCollector } from '../base/diagnostic.js';
 import type { ParameterReader } from '../config/parameters.js';
 import type { ModelConfig, ModelEnsemblingStep } from '../config/schema.js';
-import type { EnsemblePlan, ModelSource, Signature, StagedModel } from '../native/addon.js';
+import type { EnsemblePlan, InstanceFilesAndDevices, Signature, StagedModel } from '../native/addon.js';
 import type { ModelDefinition } from '../protocol/model-definition.js';
 import type { ScratchFolder } from '../repository/scratch.js';
 import type { ServerContext } from './context.js';
@@ -75,7 +75,7 @@ export interface OpenModelRequest {
   definition: ModelDefinition | undefined;
   /** The model's config, with its instance groups filled in. */
   config: ModelConfig;
-  source: ModelSource;
+  source: InstanceFilesAndDevices;
   /** The model file of each instance. */
   files: InspectedModelFile[];
   /** Set if `folder` is this load's own copy of a bucket's objects, which nothing else changes. */

@@ -3,7 +3,7 @@
 import { constants, copyFile, cp, mkdir } from 'node:fs/promises';
 import { dirname, join, relative } from 'node:path';
 import { kindOf } from '../base/files.js';
-import type { ModelSource } from '../native/addon.js';
+import type { InstanceFilesAndDevices } from '../native/addon.js';
 import { ScratchFolder, temporaryPlace } from '../repository/scratch.js';
 import type { OpenModelRequest } from './backend.js';
 
@@ -71,7 +71,7 @@ async function copyFiles({ folder, version, files }: OpenModelRequest, move: (pa
  */
 export async function withPrivateWeights<T>(
   request: OpenModelRequest,
-  open: (source: ModelSource) => Promise<T>,
+  open: (source: InstanceFilesAndDevices) => Promise<T>,
 ): Promise<T> {
   if (request.isPrivate || !request.files.some(({ weights }) => weights?.length)) return open(request.source);
   const { scratch, files, relabel } = await takeSnapshot(request);

@@ -2,7 +2,7 @@
 
 import { closed, NereidError } from '../base/errors.js';
 import type { Logger } from '../base/logger.js';
-import type { EngineHandle, Failure, LogMessage, OwnerCall, Ticket, TraceRecord } from './addon.js';
+import type { AsyncCallTicket, ControlPlaneCall, EngineHandle, Failure, LogMessage, TraceRecord } from './addon.js';
 import { toError } from './errors.js';
 import { addon } from './loader.js';
 import { releaseUnwanted } from './reply-reader.js';
@@ -12,12 +12,12 @@ export type Callback<T> = (error: NereidError | undefined, value: T) => void;
 
 /** What the thread that created the engine does on behalf of all threads. */
 export interface OwnerThreadHooks {
-  answer(call: OwnerCall): void;
+  answer(call: ControlPlaneCall): void;
   record(trace: TraceRecord): void;
 }
 
 type AnyMethod = (...args: unknown[]) => unknown;
-type AnyTicket = Ticket<unknown, unknown>;
+type AnyTicket = AsyncCallTicket<unknown, unknown>;
 type MethodsReturning<Result> = {
   [Name in keyof EngineHandle]: EngineHandle[Name] extends (...args: never) => Result ? Name : never;
 }[keyof EngineHandle];
@@ -29,7 +29,7 @@ type ResultPromise<T> = [T] extends [undefined] ? Promise<void> : Promise<T>;
 
 /** The same methods, each returning a promise of its ticket's result. */
 export type PromisifiedMethods<Methods> = {
-  [Name in keyof Methods]: Methods[Name] extends (...args: infer Args) => Ticket<infer T, unknown>
+  [Name in keyof Methods]: Methods[Name] extends (...args: infer Args) => AsyncCallTicket<infer T, unknown>
     ? (...args: Args) => ResultPromise<T>
     : never;
 };
@@ -91,7 +91,7 @@ export class Dispatcher {
   }
 
   /** Calls `onPart` for each streamed part, then `callback`. The process stays alive while any ticket is awaited. */
-  expect<T, Part>(ticket: Ticket<T, Part>, callback: Callback<T>, onPart?: (part: Part) => void): void {
+  expect<T, Part>(ticket: AsyncCallTicket<T, Part>, callback: Callback<T>, onPart?: (part: Part) => void): void {
     if (this.isDetached) {
       queueMicrotask(() => callback(closed(), undefined as never));
       return;
@@ -100,7 +100,7 @@ export class Dispatcher {
     this.#pending.set(ticket, { onEnd: callback, onPart });
   }
 
-  result<T>(ticket: Ticket<T, unknown>): Promise<T> {
+  result<T>(ticket: AsyncCallTicket<T, unknown>): Promise<T> {
     return new Promise((resolve, reject) =>
       this.expect(ticket, (error, value) => (error ? reject(error) : resolve(value))),
     );
@@ -165,7 +165,7 @@ export class Dispatcher {
     } else if (ticket === addon().TRACE_TICKET) {
       this.hooks?.record(value as TraceRecord);
     } else if (ticket === addon().OWNER_CALL_TICKET) {
-      this.hooks?.answer(value as OwnerCall);
+      this.hooks?.answer(value as ControlPlaneCall);
     } else {
       releaseUnwanted(value);
     }

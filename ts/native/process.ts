@@ -1,7 +1,7 @@
 /** What the addon knows of the machine, and does to this process. None of it needs an engine. */
 
 import { cpus } from 'node:os';
-import type { CrashSuspect } from './addon.js';
+import type { CrashBlameMarker } from './addon.js';
 import { addon, addonFunction } from './loader.js';
 
 export const coreCount = addonFunction('coreCount');
@@ -18,11 +18,11 @@ export function coreLimit(): number | undefined {
 }
 
 /** Names `model` in the report of a crash on this thread, until the result is cleared. */
-export function suspectOnThisThread(model: string): CrashSuspect {
-  return addon().CrashSuspect.onThisThread(model);
+export function suspectOnThisThread(model: string): CrashBlameMarker {
+  return addon().CrashBlameMarker.onThisThread(model);
 }
 
 /** Names `model` in the report of a crash on a thread that belongs to no model, until the result is cleared. */
-export function suspectOnSharedThreads(model: string): CrashSuspect {
-  return addon().CrashSuspect.onSharedThreads(model);
+export function suspectOnSharedThreads(model: string): CrashBlameMarker {
+  return addon().CrashBlameMarker.onSharedThreads(model);
 }

@@ -4,13 +4,13 @@ import type {
   BackendOptions,
   EngineBuildRequest,
   engineBuild,
-  ModelSource,
+  InstanceFilesAndDevices,
   ScriptInstanceSettings,
   ScriptInstanceSlot,
   ScriptTask,
-  ScriptTaskNotice,
-  ServerLink,
+  ServerConnectionHandle,
   StagedModel,
+  TaskCancelOrAckNotice,
 } from './addon.js';
 import type { Dispatcher } from './dispatcher.js';
 import { addon } from './loader.js';
@@ -42,7 +42,7 @@ export function runtimeCalls(dispatcher: Dispatcher) {
     /** Opens a model with a backend of the addon. The type of `options` is generated from that backend's crate. */
     open<Name extends keyof BackendOptions>(
       backend: Name,
-      source: ModelSource,
+      source: InstanceFilesAndDevices,
       options: BackendOptions[Name],
     ): Promise<StagedModel> {
       return withJson.open(backend, source, optionsJson(options));
@@ -54,7 +54,7 @@ export function runtimeCalls(dispatcher: Dispatcher) {
     },
 
     /** Makes this thread the one that runs a JavaScript instance. Resolves when its model is unloaded, or at `detach`. */
-    occupy(slotId: number, onWork: (work: ScriptTask | ScriptTaskNotice) => void): Promise<void> {
+    occupy(slotId: number, onWork: (work: ScriptTask | TaskCancelOrAckNotice) => void): Promise<void> {
       return new Promise((resolve) => dispatcher.expect(dispatcher.handle.occupy(slotId), () => resolve(), onWork));
     },
 
@@ -64,7 +64,7 @@ export function runtimeCalls(dispatcher: Dispatcher) {
     },
 
     /** In an isolated model's worker process, sends this engine's requests to the server over `link`. */
-    adoptLink(link: ServerLink, instances: number): void {
+    adoptLink(link: ServerConnectionHandle, instances: number): void {
       link.adopt(dispatcher.handle, instances);
     },
   };
@@ -76,6 +76,6 @@ export function createScriptSlot(settings: ScriptInstanceSettings): ScriptInstan
 }
 
 /** Connects an isolated model's worker process to the server that started it. */
-export function connectToServer(): ServerLink {
-  return new (addon().ServerLink)();
+export function connectToServer(): ServerConnectionHandle {
+  return new (addon().ServerConnectionHandle)();
 }

@@ -8,7 +8,7 @@ import { ModelManager } from '../models/control/manager.js';
 import { readOverrides } from '../models/control/overrides.js';
 import { RepositoryPoller } from '../models/control/polling.js';
 import { removeSnapshots } from '../models/load/load.js';
-import type { OwnerCall } from '../native/addon.js';
+import type { ControlPlaneCall } from '../native/addon.js';
 import { toFailure } from '../native/errors.js';
 import { releaseBuffer } from '../native/reply-reader.js';
 import { changeLogSettings } from '../service/log-settings.js';
@@ -96,7 +96,7 @@ export class OwnerThreadServices {
     await Promise.all([this.#tracing.close(), this.manager.repositories.removeCopies(), ...snapshots]);
   }
 
-  async #answer(call: OwnerCall): Promise<void> {
+  async #answer(call: ControlPlaneCall): Promise<void> {
     const { method } = call;
     const attachments = call.takeAttachments();
     try {

@@ -9,9 +9,12 @@ use std::thread;
 use std::time::Duration;
 
 use nereid_backend::{
-    BlockingInstance, BlockingModel, ConfiguredTensor, ConfiguredTensors, Instance, Instances, LogCallback, OpenedModel,
+    BlockingInstance, BlockingModel, ConfiguredTensor, ConfiguredTensors, Instance, LogCallback, ModelInstances,
+    OpenedModel,
 };
-use nereid_cuda::{GpuModel, HostOrDeviceTensor, InstanceSpec, LaunchArguments, PipelinedInstance, Placement};
+use nereid_cuda::{
+    BatchLaunchArguments, GpuModel, HostOrDeviceTensor, InstancePlacement, InstanceSpec, PipelinedInstance,
+};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 use serde::Deserialize;
@@ -34,17 +37,17 @@ pub fn open(instances: &[InstanceSpec], options: Options, _: &LogCallback) -> Re
 
 struct OpenedIdentityModel {
     delay: Duration,
-    placements: Vec<Placement>,
+    placements: Vec<InstancePlacement>,
 }
 
 impl OpenedModel for OpenedIdentityModel {
-    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<ModelInstances> {
         let sources = io.outputs.iter().enumerate().map(|(index, output)| source(io, index, output));
         let identity = IdentityInstance { delay: self.delay, sources: sources.collect::<Result<_>>()? };
         let place = |placement| -> Result<Box<dyn Instance>> {
             Ok(match placement {
-                Placement::Gpu(resources) => Box::new(PipelinedInstance::new(resources, identity.clone())?),
-                Placement::Cpu | Placement::Model => Box::new(BlockingInstance(identity.clone())),
+                InstancePlacement::Gpu(resources) => Box::new(PipelinedInstance::new(resources, identity.clone())?),
+                InstancePlacement::Cpu | InstancePlacement::Model => Box::new(BlockingInstance(identity.clone())),
             })
         };
         self.placements.into_iter().map(place).collect()
@@ -86,7 +89,7 @@ impl BlockingModel for IdentityInstance {
 }
 
 impl GpuModel for IdentityInstance {
-    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+    fn launch(&mut self, launch: &BatchLaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         Ok(self.repeat(launch.inputs))
     }
 }

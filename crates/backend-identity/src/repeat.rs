@@ -5,8 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use nereid_backend::{
-    ConfiguredTensors, Instances, LogCallback, OpenedModel, RequestHandler, ResponseSender, Task, TaskResponse,
-    spawn_thread,
+    ConfiguredTensors, LogCallback, ModelInstances, OpenedModel, RequestHandler, RequestTask, ResponseSender,
+    TaskResponse, spawn_thread,
 };
 use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result};
@@ -25,14 +25,14 @@ struct OpenedRepeatModel {
 }
 
 impl OpenedModel for OpenedRepeatModel {
-    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<ModelInstances> {
         Ok((0..self.instances).map(|_| Box::new(RepeatHandler) as Box<dyn RequestHandler>).collect())
     }
 }
 
 impl RequestHandler for RepeatHandler {
-    fn handle(&mut self, tasks: Vec<Task>) {
-        for Task { inputs, mut sender, .. } in tasks {
+    fn handle(&mut self, tasks: Vec<RequestTask>) {
+        for RequestTask { inputs, mut sender, .. } in tasks {
             let words = |name: &str| -> Vec<u32> {
                 let found = inputs.iter().filter(|(given, _)| **given == *name);
                 found

@@ -11,9 +11,10 @@ mod value;
 pub use runtime::load_runtime;
 pub use session::{Options, open};
 
-use nereid_status::{Code, Error};
+use nereid_status::{Error, ErrorCode};
 
 fn runtime_error<R>(error: ort::Error<R>) -> Error {
-    let code = if error.code() == ort::ErrorCode::InvalidArgument { Code::InvalidArgument } else { Code::Internal };
+    let code =
+        if error.code() == ort::ErrorCode::InvalidArgument { ErrorCode::InvalidArgument } else { ErrorCode::Internal };
     Error::new(code, format!("ONNX Runtime: {}", error.message().trim_end()))
 }

@@ -61,14 +61,14 @@ fn start() -> Result<Thread> {
 }
 
 fn open_session(environment: &Environment) -> ort::Result<Session> {
-    let domain = OperatorDomain::new(DOMAIN)?.add(PausePool)?;
+    let domain = OperatorDomain::new(DOMAIN)?.add(PauseThreadPoolOperator)?;
     Session::builder(environment)?.with_operators(domain)?.commit_from_memory(&model())
 }
 
-/// The operator that keeps the pool's threads asleep until a core is free.
-struct PausePool;
+/// A custom ONNX operator that keeps the pool's threads asleep until a core is free.
+struct PauseThreadPoolOperator;
 
-impl Operator for PausePool {
+impl Operator for PauseThreadPoolOperator {
     type Kernel<'attr> = BoxedKernel<'attr>;
 
     fn name(&self) -> &str {
@@ -105,7 +105,7 @@ impl Operator for PausePool {
     }
 }
 
-/// An ONNX file whose graph is one `PausePool` node. The numbers are those of the fields in onnx.proto.
+/// An ONNX file whose graph is one `PauseThreadPoolOperator` node. The numbers are those of the fields in onnx.proto.
 fn model() -> Vec<u8> {
     let integer = |number: u8, value: u8| vec![number << 3, value];
     let bytes = |number: u8, parts: &[&[u8]]| {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::{ptr, slice};
 
 use nereid_backend::{
-    BlockingModel, ConfiguredTensor, ConfiguredTensors, ShapePreference, StopSignal, ThreadMemoryAccount,
+    BatchStopSignal, BlockingModel, ConfiguredTensor, ConfiguredTensors, ShapePreference, ThreadMemoryAccount,
 };
-use nereid_cuda::{GpuModel, HostOrDeviceTensor, LaunchArguments, Placement, on_host};
+use nereid_cuda::{BatchLaunchArguments, GpuModel, HostOrDeviceTensor, InstancePlacement, on_host};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
 use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
@@ -40,7 +40,7 @@ unsafe impl Send for OnnxInstance {}
 impl OnnxInstance {
     pub(crate) fn new(
         session: Arc<Session>,
-        placement: &Placement,
+        placement: &InstancePlacement,
         options: &Options,
         has_convolutions: bool,
         io: &ConfiguredTensors,
@@ -50,7 +50,7 @@ impl OnnxInstance {
             run_options.set(key, value).map_err(runtime_error)?;
         }
         let mut device = None;
-        if let Placement::Gpu(resources) = placement {
+        if let InstancePlacement::Gpu(resources) = placement {
             let memory = MemoryInfo::new(
                 AllocationDevice::CUDA,
                 resources.gpu.ordinal as i32,
@@ -80,7 +80,7 @@ impl OnnxInstance {
         &mut self,
         inputs: &[Option<HostOrDeviceTensor>],
         wanted: &[bool],
-        stop: &StopSignal,
+        stop: &BatchStopSignal,
     ) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         // ONNX Runtime checks the terminate flag between operators, also in a loop's body.
         self.run_options.unterminate().map_err(runtime_error)?;
@@ -141,14 +141,14 @@ impl Drop for OnnxInstance {
 
 impl BlockingModel for OnnxInstance {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
-        self.execute_until(inputs, wanted, &StopSignal::default())
+        self.execute_until(inputs, wanted, &BatchStopSignal::default())
     }
 
     fn execute_until(
         &mut self,
         inputs: &[Option<Tensor>],
         wanted: &[bool],
-        stop: &StopSignal,
+        stop: &BatchStopSignal,
     ) -> Result<Vec<Option<Tensor>>> {
         runtime::lower_thread_priority();
         pool_pause::pause_if_cores_are_busy();
@@ -157,7 +157,7 @@ impl BlockingModel for OnnxInstance {
 }
 
 impl GpuModel for OnnxInstance {
-    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+    fn launch(&mut self, launch: &BatchLaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         // Binding copies an input back at once, on another stream, if a node on the CPU reads it.
         launch.wait_for_inputs()?;
         self.run(launch.inputs, launch.wanted, launch.stop)

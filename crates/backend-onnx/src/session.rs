@@ -3,9 +3,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nereid_backend::{
-    BlockingInstance, ConfiguredTensors, Instance, Instances, Level, LogCallback, OpenedModel, Signature, core_count,
+    BlockingInstance, ConfiguredTensors, Instance, LogCallback, LogSeverity, ModelInstances, OpenedModel, Signature,
+    core_count,
 };
-use nereid_cuda::{InstanceSpec, PipelinedInstance, Placement};
+use nereid_cuda::{InstancePlacement, InstanceSpec, PipelinedInstance};
 use nereid_inspect::OnnxSummary;
 use nereid_status::Result;
 use ort::ep::{ArbitrarilyConfigurableExecutionProvider, CUDA};
@@ -44,8 +45,8 @@ pub struct Options {
 /// Loads the instances' sessions. Each GPU instance has its own, since CUDA's provider runs one batch at a time.
 pub fn open(instances: &[InstanceSpec], options: Options, log: &LogCallback) -> Result<Box<dyn OpenedModel>> {
     let environment = runtime::environment()?;
-    let mut sessions: Vec<(Arc<Session>, Placement)> = Vec::new();
-    let is_on_cpu = |placement: &Placement| !matches!(placement, Placement::Gpu(_));
+    let mut sessions: Vec<(Arc<Session>, InstancePlacement)> = Vec::new();
+    let is_on_cpu = |placement: &InstancePlacement| !matches!(placement, InstancePlacement::Gpu(_));
     for InstanceSpec { file, placement, .. } in instances {
         let shared =
             sessions.iter().find(|(_, other)| options.shares_session && is_on_cpu(placement) && is_on_cpu(other));
@@ -54,7 +55,7 @@ pub fn open(instances: &[InstanceSpec], options: Options, log: &LogCallback) -> 
         } else {
             let builder = Session::builder(&environment).map_err(runtime_error)?;
             // Every session would give the same warnings.
-            let warnings = if sessions.is_empty() { Level::Warning } else { Level::Verbose };
+            let warnings = if sessions.is_empty() { LogSeverity::Warning } else { LogSeverity::Verbose };
             let builder = with_log(builder, Arc::clone(log), warnings).and_then(|b| configure(b, &options, placement));
             Arc::new(builder.map_err(runtime_error)?.commit_from_file(file).map_err(runtime_error)?)
         };
@@ -68,15 +69,18 @@ pub fn open(instances: &[InstanceSpec], options: Options, log: &LogCallback) -> 
 
 type SessionBuilderResult = ort::Result<SessionBuilder>;
 
-fn with_log(builder: SessionBuilder, log: LogCallback, warnings: Level) -> SessionBuilderResult {
+fn with_log(builder: SessionBuilder, log: LogCallback, warnings: LogSeverity) -> SessionBuilderResult {
     // Errors are logged only as verbose, since they also reach the caller whose request caused them.
     let forward = move |level, _: &str, _: &str, _: &str, message: &str| {
-        log(if level == LogLevel::Warning { warnings } else { Level::Verbose }, &format!("ONNX Runtime: {message}"));
+        log(
+            if level == LogLevel::Warning { warnings } else { LogSeverity::Verbose },
+            &format!("ONNX Runtime: {message}"),
+        );
     };
     Ok(builder.with_logger(Arc::new(forward))?.with_log_level(LogLevel::Warning)?)
 }
 
-fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placement) -> SessionBuilderResult {
+fn configure(mut builder: SessionBuilder, options: &Options, placement: &InstancePlacement) -> SessionBuilderResult {
     builder = builder.with_env_allocators()?.with_optimization_level(match options.graph_level {
         -1 => GraphOptimizationLevel::Level1,
         1 => GraphOptimizationLevel::Level2,
@@ -103,7 +107,7 @@ fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placeme
         builder = builder.with_operator_library(library)?;
     }
     let mut providers = Vec::new();
-    if let Placement::Gpu(resources) = placement {
+    if let InstancePlacement::Gpu(resources) = placement {
         let cuda = CUDA::default().with_device_id(resources.gpu.ordinal as i32);
         let cuda = options.cuda_config.iter().fold(cuda, |cuda, (key, value)| cuda.with_arbitrary_config(key, value));
         // SAFETY: the driver's streams are never destroyed.
@@ -115,7 +119,7 @@ fn configure(mut builder: SessionBuilder, options: &Options, placement: &Placeme
 }
 
 struct OpenedOnnxModel {
-    sessions: Vec<(Arc<Session>, Placement)>,
+    sessions: Vec<(Arc<Session>, InstancePlacement)>,
     signature: Option<Signature>,
     has_convolutions: bool,
     options: Options,
@@ -126,12 +130,12 @@ impl OpenedModel for OpenedOnnxModel {
         self.signature.clone()
     }
 
-    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<ModelInstances> {
         let bind = |(session, placement)| -> Result<Box<dyn Instance>> {
             let bound = OnnxInstance::new(session, &placement, &self.options, self.has_convolutions, io)?;
             Ok(match placement {
-                Placement::Gpu(resources) => Box::new(PipelinedInstance::new(resources, bound)?),
-                Placement::Cpu | Placement::Model => Box::new(BlockingInstance(bound)),
+                InstancePlacement::Gpu(resources) => Box::new(PipelinedInstance::new(resources, bound)?),
+                InstancePlacement::Cpu | InstancePlacement::Model => Box::new(BlockingInstance(bound)),
             })
         };
         self.sessions.into_iter().map(bind).collect()

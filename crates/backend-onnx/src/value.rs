@@ -123,7 +123,7 @@ impl OwnedOrtValue {
                         owner: Arc::new(self),
                     }));
                 }
-                let output = OutputBytes { _value: self, start: address, length: byte_size };
+                let output = OrtOwnedOutputBytes { _value: self, start: address, length: byte_size };
                 let holding = inputs.iter().find_map(|input| match input {
                     Some(HostOrDeviceTensor::Host(input)) if input.data().as_ptr_range().contains(&(address as _)) => {
                         Some(input.data())
@@ -202,13 +202,13 @@ impl Drop for OwnedOrtValue {
 }
 
 /// The bytes of an output in host memory, with the value that owns them.
-struct OutputBytes {
+struct OrtOwnedOutputBytes {
     _value: OwnedOrtValue,
     start: usize,
     length: usize,
 }
 
-impl AsRef<[u8]> for OutputBytes {
+impl AsRef<[u8]> for OrtOwnedOutputBytes {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: this is host memory, which the value keeps alive.
         unsafe { slice::from_raw_parts(self.start as *const u8, self.length) }

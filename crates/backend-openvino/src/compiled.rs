@@ -14,8 +14,8 @@ use nereid_backend::{OwnedHandle, RunMemoryLimit, allocation_failures, watch_all
 use nereid_status::{Error, Result};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use crate::model::Model;
-use crate::runtime::Runtime;
+use crate::model::UncompiledModel;
+use crate::runtime::LoadedRuntime;
 use crate::{Options, ffi};
 
 /// A busy model keeps buffers of up to the memory limit divided by this, so that ordinary runs find them ready.
@@ -25,18 +25,19 @@ const IDLE_KEPT_BYTES: usize = 16 << 20;
 /// How long one instance waits for another's run to end, in order to release buffers.
 const WAIT_FOR_RUN: Duration = Duration::from_millis(500);
 
-static MODELS: Mutex<Vec<Weak<CompiledModel>>> = Mutex::new(Vec::new());
+static MODELS: Mutex<Vec<Weak<RecompilableModel>>> = Mutex::new(Vec::new());
 
-pub(crate) struct CompiledModel {
-    runtime: &'static Runtime,
-    source: Model,
+/// A compiled model and its instances' infer requests. It is compiled again if a failed run damages it.
+pub(crate) struct RecompilableModel {
+    runtime: &'static LoadedRuntime,
+    source: UncompiledModel,
     options: Options,
     /// Whether the infer requests hold sequence state. If so, runs have no memory limit: a refused allocation damages
     /// the graph, and compiling again would lose the state.
     holds_state: bool,
-    current: Mutex<Arc<Compilation>>,
+    current: Mutex<Arc<ModelCompilation>>,
     /// Each instance's infer request, locked while it runs.
-    slots: Vec<Mutex<Option<InferRequestSlot>>>,
+    slots: Vec<Mutex<Option<InferRequestWithCompilation>>>,
     /// Runs share this. A repeated run takes it alone, so that no other can damage the graph under it again.
     graph_access: RwLock<()>,
     /// The bytes that runs have left allocated since buffers were last released.
@@ -46,20 +47,20 @@ pub(crate) struct CompiledModel {
 }
 
 /// One compilation of the model. It is replaced if a failed run damages it.
-struct Compilation {
-    raw: OwnedHandle<ffi::CompiledModel>,
+struct ModelCompilation {
+    raw: OwnedHandle<ffi::OpaqueCompiledModel>,
     run_limit: RunMemoryLimit,
     /// How many runs have failed in a way that can damage the graph.
     damaging_runs: AtomicUsize,
 }
 
-struct InferRequestSlot {
+struct InferRequestWithCompilation {
     /// OpenVINO's infer request, which holds the output buffers.
-    request: OwnedHandle<ffi::Request>,
-    compilation: Arc<Compilation>,
+    request: OwnedHandle<ffi::OpaqueInferRequest>,
+    compilation: Arc<ModelCompilation>,
 }
 
-struct RunOutcome<T> {
+struct RunResultWithTrust<T> {
     outcome: Result<T>,
     /// False if another run may have damaged the graph before this one used it.
     is_trusted: bool,
@@ -71,8 +72,8 @@ pub fn release_idle_buffers() {
     models.iter().for_each(|model| model.release_above(IDLE_KEPT_BYTES, Duration::ZERO));
 }
 
-impl Compilation {
-    fn new(source: &Model, options: &Options, run_limit: RunMemoryLimit) -> Result<Arc<Self>> {
+impl ModelCompilation {
+    fn new(source: &UncompiledModel, options: &Options, run_limit: RunMemoryLimit) -> Result<Arc<Self>> {
         let raw = source.compile(&options.device, &options.properties)?;
         // A device's plugin is loaded by its first model.
         watch_allocations(&["libopenvino.", "libopenvino_intel_cpu_plugin."])?;
@@ -84,17 +85,17 @@ impl Compilation {
     }
 }
 
-impl CompiledModel {
+impl RecompilableModel {
     pub(crate) fn new(
-        runtime: &'static Runtime,
-        source: Model,
+        runtime: &'static LoadedRuntime,
+        source: UncompiledModel,
         options: &Options,
         run_limit: RunMemoryLimit,
         instances: usize,
         holds_state: bool,
     ) -> Result<Arc<Self>> {
         let mut model = Self {
-            current: Mutex::new(Compilation::new(&source, options, run_limit)?),
+            current: Mutex::new(ModelCompilation::new(&source, options, run_limit)?),
             runtime,
             source,
             options: options.clone(),
@@ -125,8 +126,8 @@ impl CompiledModel {
         &self,
         instance: usize,
         resets: bool,
-        set_inputs: impl Fn(*mut ffi::Request) -> Result<()>,
-        infer: impl Fn(*mut ffi::Request) -> Result<T>,
+        set_inputs: impl Fn(*mut ffi::OpaqueInferRequest) -> Result<()>,
+        infer: impl Fn(*mut ffi::OpaqueInferRequest) -> Result<T>,
     ) -> Result<T> {
         let shared = self.graph_access.read();
         let first = self.attempt(instance, resets, &set_inputs, &infer)?;
@@ -142,9 +143,9 @@ impl CompiledModel {
         &self,
         instance: usize,
         resets: bool,
-        set_inputs: impl Fn(*mut ffi::Request) -> Result<()>,
-        infer: impl Fn(*mut ffi::Request) -> Result<T>,
-    ) -> Result<RunOutcome<T>> {
+        set_inputs: impl Fn(*mut ffi::OpaqueInferRequest) -> Result<()>,
+        infer: impl Fn(*mut ffi::OpaqueInferRequest) -> Result<T>,
+    ) -> Result<RunResultWithTrust<T>> {
         let mut locked = self.slots[instance].lock();
         let kept = locked.take().filter(|slot| !resets && !slot.compilation.is_damaged());
         let slot = locked.insert(kept.map_or_else(|| self.new_slot(), Ok)?);
@@ -163,7 +164,7 @@ impl CompiledModel {
         self.release_above(compilation.run_limit.bytes() / KEPT_LIMIT_DIVISOR, WAIT_FOR_RUN);
         self.wait_for_damage_reports();
         // A failure is not trusted beside another either, since it may only be the result of the other's damage.
-        Ok(RunOutcome { outcome, is_trusted: compilation.damaging_runs.load(SeqCst) == usize::from(damages) })
+        Ok(RunResultWithTrust { outcome, is_trusted: compilation.damaging_runs.load(SeqCst) == usize::from(damages) })
     }
 
     fn is_on_cpu(&self) -> bool {
@@ -184,7 +185,7 @@ impl CompiledModel {
         }
     }
 
-    fn new_slot(&self) -> Result<InferRequestSlot> {
+    fn new_slot(&self) -> Result<InferRequestWithCompilation> {
         let mut current = self.current.lock();
         if current.is_damaged() {
             if self.holds_state {
@@ -193,7 +194,7 @@ impl CompiledModel {
                 ));
             }
             self.slots.iter().filter_map(Mutex::try_lock).for_each(|mut idle| *idle = None);
-            let compile = || Compilation::new(&self.source, &self.options, current.run_limit.clone());
+            let compile = || ModelCompilation::new(&self.source, &self.options, current.run_limit.clone());
             *current = current.run_limit.load(self.slots.len(), compile)?;
         }
         let compilation = Arc::clone(&current);
@@ -205,7 +206,7 @@ impl CompiledModel {
         };
         // SAFETY: `ov_infer_request_free` frees what `create` makes.
         let request = compilation.run_limit.load(0, || unsafe { api.create(api.ov_infer_request_free, create) })?;
-        Ok(InferRequestSlot { request, compilation })
+        Ok(InferRequestWithCompilation { request, compilation })
     }
 
     /// Frees the model's buffers if they have grown by more than `kept` bytes. Does nothing if a run outlasts `wait`.

@@ -10,8 +10,8 @@ use nereid_inspect::IrSummary;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim};
 
-use crate::ffi::{self, Api, CompiledModel, Dimension, PartialShape, Port};
-use crate::runtime::{Runtime, copied};
+use crate::ffi::{self, Api, DimensionRange, OpaqueCompiledModel, OpaquePort, PartialShape};
+use crate::runtime::{LoadedRuntime, copied};
 
 /// Properties are variadic arguments, so every call passes room for this many.
 const MAX_PROPERTIES: usize = 12;
@@ -22,14 +22,14 @@ pub(crate) enum PortDirection {
     Output,
 }
 
-pub(crate) struct Model {
-    runtime: &'static Runtime,
+pub(crate) struct UncompiledModel {
+    runtime: &'static LoadedRuntime,
     api: &'static Api,
-    raw: OwnedHandle<ffi::Model>,
+    raw: OwnedHandle<ffi::OpaqueModel>,
 }
 
-impl Model {
-    pub(crate) fn read(runtime: &'static Runtime, path: &Path) -> Result<Self> {
+impl UncompiledModel {
+    pub(crate) fn read(runtime: &'static LoadedRuntime, path: &Path) -> Result<Self> {
         let api = &runtime.api;
         let path = c_path(path)?;
         // SAFETY: the core is alive. With no second path, the weights are found by the first.
@@ -67,7 +67,7 @@ impl Model {
         (0..count).map(declare).collect()
     }
 
-    /// The name that [`Model::tensors`] uses for the tensor that is also called `alias`.
+    /// The name that [`UncompiledModel::tensors`] uses for the tensor that is also called `alias`.
     pub(crate) fn primary_name(&self, side: PortDirection, alias: &str) -> Option<String> {
         let api = self.api;
         let alias = c_string(alias).ok()?;
@@ -81,7 +81,7 @@ impl Model {
         self.name(&port.ok()?)
     }
 
-    fn name(&self, port: &OwnedHandle<Port>) -> Option<String> {
+    fn name(&self, port: &OwnedHandle<OpaquePort>) -> Option<String> {
         // SAFETY: the port is alive.
         unsafe { self.api.text(|name| (self.api.ov_port_get_any_name)(port.raw(), name)) }
     }
@@ -138,7 +138,7 @@ impl Model {
         &self,
         device: &str,
         properties: &BTreeMap<String, String>,
-    ) -> Result<OwnedHandle<CompiledModel>> {
+    ) -> Result<OwnedHandle<OpaqueCompiledModel>> {
         if properties.len() > MAX_PROPERTIES {
             return Err(Error::internal(format!("OpenVINO is given more than {MAX_PROPERTIES} properties")));
         }
@@ -164,11 +164,11 @@ impl Model {
     }
 }
 
-fn fixed_size(dimension: &Dimension) -> Dim {
+fn fixed_size(dimension: &DimensionRange) -> Dim {
     dimension.min.try_into().ok().filter(|_| dimension.min == dimension.max)
 }
 
-fn dimension(size: Dim) -> Dimension {
+fn dimension(size: Dim) -> DimensionRange {
     let size = size.map_or(-1, |size| size as i64);
-    Dimension { min: size, max: size }
+    DimensionRange { min: size, max: size }
 }

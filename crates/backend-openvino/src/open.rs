@@ -7,21 +7,21 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nereid_backend::{
-    BlockingInstance, ConfiguredTensors, DeclaredTensor, FixedBatchAdapter, Instance, Instances, Level, LogCallback,
-    OpenedModel, RunMemoryLimit, Signature,
+    BlockingInstance, ConfiguredTensors, DeclaredTensor, FixedBatchAdapter, Instance, LogCallback, LogSeverity,
+    ModelInstances, OpenedModel, RunMemoryLimit, Signature,
 };
 use nereid_cuda::InstanceSpec;
-use nereid_inspect::{FileFormat, GraphDef, IrSummary, OnnxSummary, SavedModel};
+use nereid_inspect::{FileFormat, GraphDefWithBytes, IrSummary, OnnxSummary, SavedModelProto};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Dim};
 use serde::Deserialize;
 use ts_rs::TS;
 
-use crate::compiled::CompiledModel;
+use crate::compiled::RecompilableModel;
 use crate::ffi::Api;
-use crate::model::{Model, PortDirection};
-use crate::request::{CorrectnessGuards, OpenVinoInstance};
-use crate::runtime::{RUNTIME, Runtime};
+use crate::model::{PortDirection, UncompiledModel};
+use crate::request::{CorrectnessFlags, OpenVinoInstance};
+use crate::runtime::{LoadedRuntime, RUNTIME};
 
 /// What to do with the batch axis of a model that was saved with a fixed batch size.
 #[derive(Clone, Copy, Debug, Deserialize, TS)]
@@ -104,7 +104,7 @@ fn compile(
         match set_rows(&model, rows) {
             Ok(()) => size = rows.and_then(NonZeroUsize::new),
             Err(error) => {
-                log(Level::Info, &format!("keeps the batch size that it was saved with: {error}"));
+                log(LogSeverity::Info, &format!("keeps the batch size that it was saved with: {error}"));
                 model = read_and_configure(runtime, path, options)?;
             }
         }
@@ -131,10 +131,10 @@ fn compile(
     }
 
     let holds_state = has_variables && options.keeps_state;
-    let compiled = CompiledModel::new(runtime, model, options, run_limit, instances, holds_state)?;
-    log(Level::Info, &format!("compiled for {}", describe(&compiled, &options.device)));
+    let compiled = RecompilableModel::new(runtime, model, options, run_limit, instances, holds_state)?;
+    log(LogSeverity::Info, &format!("compiled for {}", describe(&compiled, &options.device)));
     let guards =
-        CorrectnessGuards { resets: has_variables && !holds_state, has_32_bit_integers: options.device == "CPU" };
+        CorrectnessFlags { resets: has_variables && !holds_state, has_32_bit_integers: options.device == "CPU" };
     Ok(OpenedOpenVinoModel { api: &runtime.api, compiled, signature, instances, size, guards })
 }
 
@@ -143,13 +143,13 @@ fn compile(
 fn tensorflow_doubt(file: &Path, kind: FileFormat, served: &Signature) -> Option<String> {
     let (graph, mut signature, tensors) = match kind {
         FileFormat::SavedModel => {
-            let model = SavedModel::read(file).ok()?;
+            let model = SavedModelProto::read(file).ok()?;
             let graph = model.graph(&[]).ok()?;
             let signature = graph.signature(None).ok()?;
             (graph.graph_def().ok()?, signature.declared(), signature.tensor_names())
         }
         FileFormat::GraphDef => {
-            let graph = GraphDef::read(file).ok()?;
+            let graph = GraphDefWithBytes::read(file).ok()?;
             let signature = Signature { outputs: served.outputs.clone(), ..graph.describe().0? };
             let names = |tensors: &[DeclaredTensor]| tensors.iter().map(|tensor| tensor.name.clone()).collect();
             let tensors = [names(&signature.inputs), names(&signature.outputs)];
@@ -169,7 +169,7 @@ fn written(options: &Options, side: PortDirection) -> &[ConfigTensor] {
 }
 
 /// The model's tensors, under the names that the config uses for them.
-fn named(model: &Model, side: PortDirection, options: &Options) -> Result<Vec<DeclaredTensor>> {
+fn named(model: &UncompiledModel, side: PortDirection, options: &Options) -> Result<Vec<DeclaredTensor>> {
     let mut tensors = model.tensors(side)?;
     for ConfigTensor { name, .. } in written(options, side) {
         if tensors.iter().all(|tensor| tensor.name != *name)
@@ -184,8 +184,8 @@ fn named(model: &Model, side: PortDirection, options: &Options) -> Result<Vec<De
 
 /// Reads a model, and applies the config's data types and dims. A config tensor that matches nothing is skipped, for
 /// later checks to report.
-fn read_and_configure(runtime: &'static Runtime, path: &Path, options: &Options) -> Result<Model> {
-    let mut model = Model::read(runtime, path)?;
+fn read_and_configure(runtime: &'static LoadedRuntime, path: &Path, options: &Options) -> Result<UncompiledModel> {
+    let mut model = UncompiledModel::read(runtime, path)?;
     let mut shapes = Vec::new();
     for side in [PortDirection::Input, PortDirection::Output] {
         for (index, tensor) in named(&model, side, options)?.into_iter().enumerate() {
@@ -212,7 +212,7 @@ fn has_fixed_rows(tensor: &DeclaredTensor) -> bool {
 
 /// Sets the inputs' batch size. Fails unless the outputs follow, which they do not if the size is also written into a
 /// `Reshape`.
-fn set_rows(model: &Model, rows: Dim) -> Result<()> {
+fn set_rows(model: &UncompiledModel, rows: Dim) -> Result<()> {
     let inputs = model.tensors(PortDirection::Input)?.into_iter().filter_map(|input| input.dims).enumerate();
     model.reshape(&inputs.map(|(index, dims)| (index, [&[rows], &dims[1..]].concat())).collect::<Vec<_>>())?;
     let follows = |output: &DeclaredTensor| output.dims.as_ref().is_none_or(|dims| dims.first() == Some(&rows));
@@ -223,7 +223,7 @@ fn set_rows(model: &Model, rows: Dim) -> Result<()> {
 }
 
 /// The device and the settings that it chose, for the log.
-fn describe(compiled: &CompiledModel, device: &str) -> String {
+fn describe(compiled: &RecompilableModel, device: &str) -> String {
     let keys = [c"PERFORMANCE_HINT", c"NUM_STREAMS", c"INFERENCE_NUM_THREADS", c"INFERENCE_PRECISION_HINT"];
     let property = |key: &CStr| Some(format!(", {}={}", key.to_string_lossy(), compiled.property(key)?));
     keys.into_iter().filter_map(property).fold(device.into(), |line, property| line + &property)
@@ -231,8 +231,8 @@ fn describe(compiled: &CompiledModel, device: &str) -> String {
 
 struct OpenedOpenVinoModel {
     api: &'static Api,
-    compiled: Arc<CompiledModel>,
-    guards: CorrectnessGuards,
+    compiled: Arc<RecompilableModel>,
+    guards: CorrectnessFlags,
     signature: Signature,
     instances: usize,
     /// The fixed batch size that the model was compiled for, if any. `signature` shows that axis as dynamic.
@@ -244,7 +244,7 @@ impl OpenedModel for OpenedOpenVinoModel {
         Some(self.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<ModelInstances> {
         let instance = |index| -> Result<Box<dyn Instance>> {
             let request = OpenVinoInstance::new(self.api, &self.compiled, index, &self.signature, io, self.guards)?;
             let request = Box::new(BlockingInstance(request));

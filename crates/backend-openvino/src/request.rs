@@ -1,17 +1,17 @@
 use std::ptr;
 use std::sync::Arc;
 
-use nereid_backend::{BlockingModel, ConfiguredTensors, Signature, StopSignal};
+use nereid_backend::{BatchStopSignal, BlockingModel, ConfiguredTensors, Signature};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Tensor};
 
-use crate::compiled::CompiledModel;
+use crate::compiled::RecompilableModel;
 use crate::ffi::{self, Api};
 use crate::runtime::copied;
 
 /// Precautions without which OpenVINO could return a wrong result.
 #[derive(Clone, Copy)]
-pub(crate) struct CorrectnessGuards {
+pub(crate) struct CorrectnessFlags {
     /// Whether each run gets a new infer request. The C API cannot reset the variables that hold the last caller's
     /// values.
     pub(crate) resets: bool,
@@ -22,10 +22,10 @@ pub(crate) struct CorrectnessGuards {
 /// One instance of a model, which runs batches on its own OpenVINO infer request.
 pub(crate) struct OpenVinoInstance {
     api: &'static Api,
-    compiled: Arc<CompiledModel>,
+    compiled: Arc<RecompilableModel>,
     /// Which of the model's instances this is.
     instance: usize,
-    guards: CorrectnessGuards,
+    guards: CorrectnessFlags,
     /// The model's index for each of the config's tensors.
     inputs: Vec<usize>,
     outputs: Vec<(usize, DataType)>,
@@ -34,11 +34,11 @@ pub(crate) struct OpenVinoInstance {
 impl OpenVinoInstance {
     pub(crate) fn new(
         api: &'static Api,
-        compiled: &Arc<CompiledModel>,
+        compiled: &Arc<RecompilableModel>,
         instance: usize,
         signature: &Signature,
         io: &ConfiguredTensors,
-        guards: CorrectnessGuards,
+        guards: CorrectnessFlags,
     ) -> Result<Self> {
         let [inputs, outputs] = io.positions(signature)?;
         if inputs.len() != signature.inputs.len() {
@@ -48,7 +48,12 @@ impl OpenVinoInstance {
         Ok(Self { api, compiled: Arc::clone(compiled), instance, guards, inputs, outputs })
     }
 
-    fn set_inputs(&self, raw: *mut ffi::Request, inputs: &[Option<Tensor>], stop: &StopSignal) -> Result<()> {
+    fn set_inputs(
+        &self,
+        raw: *mut ffi::OpaqueInferRequest,
+        inputs: &[Option<Tensor>],
+        stop: &BatchStopSignal,
+    ) -> Result<()> {
         // The model may have been compiled again since the batch began.
         stop.check()?;
         for (&index, input) in self.inputs.iter().zip(inputs) {
@@ -63,7 +68,12 @@ impl OpenVinoInstance {
     }
 
     /// Call it straight after `set_inputs`, while those inputs are alive.
-    fn infer(&self, raw: *mut ffi::Request, wanted: &[bool], stop: &StopSignal) -> Result<Vec<Option<Tensor>>> {
+    fn infer(
+        &self,
+        raw: *mut ffi::OpaqueInferRequest,
+        wanted: &[bool],
+        stop: &BatchStopSignal,
+    ) -> Result<Vec<Option<Tensor>>> {
         let canceller = InferCanceller(self.api, raw);
         // SAFETY: every input has just been set, and outlives the call. A cancel comes only during it.
         let status =
@@ -76,7 +86,7 @@ impl OpenVinoInstance {
     }
 
     /// Sets an input without copying it. The request points into the tensor's memory until the input is set again.
-    fn set_input(&self, raw: *mut ffi::Request, index: usize, input: &Tensor) -> Result<()> {
+    fn set_input(&self, raw: *mut ffi::OpaqueInferRequest, index: usize, input: &Tensor) -> Result<()> {
         let api = self.api;
         let element = ffi::element(input.datatype()).ok_or_else(|| Error::unsupported("OpenVINO takes no strings"))?;
         if self.guards.has_32_bit_integers && !fits_32_bits(input) {
@@ -97,7 +107,7 @@ impl OpenVinoInstance {
     }
 
     /// Copies an output, since the request writes the next batch's output to the same buffer.
-    fn output(&self, raw: *mut ffi::Request, index: usize, datatype: DataType) -> Result<Tensor> {
+    fn output(&self, raw: *mut ffi::OpaqueInferRequest, index: usize, datatype: DataType) -> Result<Tensor> {
         let api = self.api;
         let mut shape = ffi::Shape::default();
         let mut length = 0;
@@ -129,7 +139,7 @@ fn fits_32_bits(input: &Tensor) -> bool {
 }
 
 /// Ends a request's run before its next operator, from any thread.
-struct InferCanceller(&'static Api, *mut ffi::Request);
+struct InferCanceller(&'static Api, *mut ffi::OpaqueInferRequest);
 
 // SAFETY: OpenVINO's `cancel` is meant to be called from another thread than the one that runs the request.
 unsafe impl Send for InferCanceller {}
@@ -145,14 +155,14 @@ impl InferCanceller {
 
 impl BlockingModel for OpenVinoInstance {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
-        self.execute_until(inputs, wanted, &StopSignal::default())
+        self.execute_until(inputs, wanted, &BatchStopSignal::default())
     }
 
     fn execute_until(
         &mut self,
         inputs: &[Option<Tensor>],
         wanted: &[bool],
-        stop: &StopSignal,
+        stop: &BatchStopSignal,
     ) -> Result<Vec<Option<Tensor>>> {
         let set_inputs = |raw| self.set_inputs(raw, inputs, stop);
         self.compiled.run(self.instance, self.guards.resets, set_inputs, |raw| self.infer(raw, wanted, stop))

@@ -2,22 +2,22 @@ use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
 use std::{ptr, slice};
 
-use nereid_backend::{Library, OwnedHandle, RuntimeInfo, RuntimeLibraryCell, c_path, open_library};
+use nereid_backend::{OwnedHandle, RuntimeInfo, RuntimeLibraryCell, SharedLibrary, c_path, open_library};
 use nereid_status::{Error, Result};
 
-use crate::ffi::{Api, CompiledModel, Core, Status, Version};
+use crate::ffi::{Api, OpaqueCompiledModel, OpaqueCore, StatusCode, Version};
 
 /// The oldest OpenVINO release that is supported. Earlier ones number the element types differently.
 const MIN_VERSION: [u32; 2] = [2025, 1];
 
-pub(crate) static RUNTIME: RuntimeLibraryCell<Runtime> = RuntimeLibraryCell::new("OpenVINO");
+pub(crate) static RUNTIME: RuntimeLibraryCell<LoadedRuntime> = RuntimeLibraryCell::new("OpenVINO");
 
-pub(crate) struct Runtime {
+pub(crate) struct LoadedRuntime {
     pub(crate) api: Api,
     /// The one `Core` that all models share. It is never freed, since that would unload device plugins whose threads
     /// still run.
-    pub(crate) core: OwnedHandle<Core>,
-    library: Library,
+    pub(crate) core: OwnedHandle<OpaqueCore>,
+    library: SharedLibrary,
     version: String,
 }
 
@@ -26,7 +26,7 @@ pub fn load_runtime(library: &Path) -> Result<RuntimeInfo> {
     RUNTIME.load(library, load).map(|runtime| RuntimeInfo { version: runtime.version.clone(), has_cuda: false })
 }
 
-fn load(path: &Path) -> Result<Runtime> {
+fn load(path: &Path) -> Result<LoadedRuntime> {
     let library = open_library(path)?;
     let api = Api::load(&library)?;
     let mut found = Version::default();
@@ -49,15 +49,15 @@ fn load(path: &Path) -> Result<Runtime> {
     api.check(unsafe {
         (api.ov_core_set_property)(core.raw(), c"".as_ptr(), c"ENABLE_MMAP".as_ptr(), c"NO".as_ptr())
     })?;
-    Ok(Runtime { api, core, library, version })
+    Ok(LoadedRuntime { api, core, library, version })
 }
 
-impl Runtime {
+impl LoadedRuntime {
     /// Frees a model's intermediate buffers, with `ov::CompiledModel::release_memory`, which the C API lacks.
     ///
     /// # Safety
     /// None of its requests is running, or the call throws.
-    pub(crate) unsafe fn release_memory(&self, compiled: &OwnedHandle<CompiledModel>) {
+    pub(crate) unsafe fn release_memory(&self, compiled: &OwnedHandle<OpaqueCompiledModel>) {
         type FreeFn = unsafe extern "C" fn(*mut c_void);
         // SAFETY: the method takes only its object, and the C handle is a `shared_ptr`, which starts with that.
         unsafe {
@@ -68,7 +68,7 @@ impl Runtime {
     }
 
     pub(crate) fn add_extension(&self, path: &Path) -> Result<()> {
-        type AddExtensionFn = unsafe extern "C" fn(*const Core, *const c_char) -> Status;
+        type AddExtensionFn = unsafe extern "C" fn(*const OpaqueCore, *const c_char) -> StatusCode;
         // SAFETY: this is its type in the releases that have it.
         let add = unsafe { self.library.function::<AddExtensionFn>("ov_core_add_extension") }.map_err(|_| {
             Error::unsupported(format!("the C API of OpenVINO {} cannot load extensions", self.version))
@@ -79,7 +79,7 @@ impl Runtime {
 }
 
 impl Api {
-    pub(crate) fn check(&self, status: Status) -> Result<()> {
+    pub(crate) fn check(&self, status: StatusCode) -> Result<()> {
         if status == 0 {
             return Ok(());
         }
@@ -100,7 +100,7 @@ impl Api {
     pub(crate) unsafe fn create<T>(
         &self,
         free: unsafe extern "C" fn(*mut T),
-        make: impl FnOnce(*mut *mut T) -> Status,
+        make: impl FnOnce(*mut *mut T) -> StatusCode,
     ) -> Result<OwnedHandle<T>> {
         let mut raw = ptr::null_mut();
         // SAFETY: the caller's promise.
@@ -109,7 +109,7 @@ impl Api {
 
     /// # Safety
     /// On success `get` stores a string that OpenVINO allocated.
-    pub(crate) unsafe fn text(&self, get: impl FnOnce(*mut *mut c_char) -> Status) -> Option<String> {
+    pub(crate) unsafe fn text(&self, get: impl FnOnce(*mut *mut c_char) -> StatusCode) -> Option<String> {
         let mut text = ptr::null_mut();
         // SAFETY: the caller's promise.
         (get(&mut text) == 0).then(|| unsafe { self.take_text(text) })

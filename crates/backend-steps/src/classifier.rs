@@ -5,7 +5,7 @@ use serde::Deserialize;
 use ts_rs::TS;
 
 use crate::elements::{FLOATS, STRINGS, read_floats, write_floats, write_texts};
-use crate::{OutputCollector, Step, StepRequest, TensorSpec};
+use crate::{OutputCollector, ProcessingStep, StepRequest, StepTensorSpec};
 
 /// The function that turns logits into scores.
 #[derive(Clone, Copy, Debug, Deserialize, TS)]
@@ -57,16 +57,16 @@ pub struct ClassifierStep {
     pub top_k: usize,
 }
 
-impl Step for ClassifierStep {
-    fn inputs(&self) -> Vec<TensorSpec> {
-        vec![TensorSpec::new("logits", FLOATS, &[Some(self.labels.len())])]
+impl ProcessingStep for ClassifierStep {
+    fn inputs(&self) -> Vec<StepTensorSpec> {
+        vec![StepTensorSpec::new("logits", FLOATS, &[Some(self.labels.len())])]
     }
 
-    fn outputs(&self) -> Vec<TensorSpec> {
+    fn outputs(&self) -> Vec<StepTensorSpec> {
         vec![
-            TensorSpec::new("label", STRINGS, &[Some(self.top_k)]),
-            TensorSpec::new("score", FLOATS, &[Some(self.top_k)]),
-            TensorSpec::new("scores", FLOATS, &[Some(self.labels.len())]),
+            StepTensorSpec::new("label", STRINGS, &[Some(self.top_k)]),
+            StepTensorSpec::new("score", FLOATS, &[Some(self.top_k)]),
+            StepTensorSpec::new("scores", FLOATS, &[Some(self.labels.len())]),
         ]
     }
 

@@ -7,7 +7,7 @@ use ts_rs::TS;
 
 use crate::classifier::{Activation, check_scores, rank};
 use crate::elements::{FLOATS, INTEGERS, STRINGS, read_floats, read_integers, row_of, write_texts};
-use crate::{OutputCollector, Step, StepRequest, TensorSpec};
+use crate::{OutputCollector, ProcessingStep, StepRequest, StepTensorSpec};
 
 /// How the tokens of one word get their label. The names are those of transformers' `aggregation_strategy`.
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, TS)]
@@ -33,7 +33,7 @@ pub struct EntityRecognitionStep {
 }
 
 /// One token: the index of its word, its character offsets, and its score for each label.
-struct ScoredToken<'a> {
+struct TokenWithLabelScores<'a> {
     word: i64,
     span: [i64; 2],
     scores: &'a [f32],
@@ -48,10 +48,11 @@ struct LabelledSpan<'a> {
 }
 
 impl EntityRecognitionStep {
-    fn find(&self, text: &str, tokens: &[ScoredToken]) -> Result<Value> {
+    fn find(&self, text: &str, tokens: &[TokenWithLabelScores]) -> Result<Value> {
         tokens.iter().try_for_each(|token| check_scores(token.scores))?;
-        let is_one_word =
-            |a: &ScoredToken, b: &ScoredToken| self.aggregation != WordAggregation::Simple && a.word == b.word;
+        let is_one_word = |a: &TokenWithLabelScores, b: &TokenWithLabelScores| {
+            self.aggregation != WordAggregation::Simple && a.word == b.word
+        };
         let tagged: Vec<LabelledSpan> = tokens.chunk_by(is_one_word).map(|word| self.tag(word)).collect();
         let boundaries: Vec<usize> = text.char_indices().map(|(byte, _)| byte).chain([text.len()]).collect();
         let byte_at = |character: i64| boundaries.get(usize::try_from(character).ok()?).copied();
@@ -74,7 +75,7 @@ impl EntityRecognitionStep {
         runs.filter(|run| !self.ignored.iter().any(|kind| kind == run[0].kind)).map(describe).collect()
     }
 
-    fn tag(&self, word: &[ScoredToken]) -> LabelledSpan<'_> {
+    fn tag(&self, word: &[TokenWithLabelScores]) -> LabelledSpan<'_> {
         let scores: Vec<f32> = match self.aggregation {
             WordAggregation::Simple | WordAggregation::First => word[0].scores.into(),
             WordAggregation::Average => {
@@ -102,28 +103,28 @@ impl EntityRecognitionStep {
 }
 
 /// Adds the tokens of a text's next window. Each window keeps its half of the overlap, where it has seen more context.
-fn append_window<'a>(tokens: &mut Vec<ScoredToken<'a>>, window: Vec<ScoredToken<'a>>) {
+fn append_window<'a>(tokens: &mut Vec<TokenWithLabelScores<'a>>, window: Vec<TokenWithLabelScores<'a>>) {
     let Some(first) = window.first() else { return };
-    let before = |tokens: &[ScoredToken], start: i64| tokens.partition_point(|token| token.span[0] < start);
+    let before = |tokens: &[TokenWithLabelScores], start: i64| tokens.partition_point(|token| token.span[0] < start);
     let overlap = &tokens[before(tokens, first.span[0])..];
     let Some(seam) = overlap.get(overlap.len() / 2).map(|token| token.span[0]) else { return tokens.extend(window) };
     tokens.truncate(before(tokens, seam));
     tokens.extend(window.into_iter().skip_while(|token| token.span[0] < seam));
 }
 
-impl Step for EntityRecognitionStep {
-    fn inputs(&self) -> Vec<TensorSpec> {
+impl ProcessingStep for EntityRecognitionStep {
+    fn inputs(&self) -> Vec<StepTensorSpec> {
         vec![
-            TensorSpec::new("text", STRINGS, &[]),
-            TensorSpec::new("logits", FLOATS, &[None, Some(self.labels.len())]),
-            TensorSpec::new("offsets", INTEGERS, &[None, Some(2)]),
-            TensorSpec::new("word_ids", INTEGERS, &[None]),
-            TensorSpec::new("text_index", INTEGERS, &[]).optional(),
+            StepTensorSpec::new("text", STRINGS, &[]),
+            StepTensorSpec::new("logits", FLOATS, &[None, Some(self.labels.len())]),
+            StepTensorSpec::new("offsets", INTEGERS, &[None, Some(2)]),
+            StepTensorSpec::new("word_ids", INTEGERS, &[None]),
+            StepTensorSpec::new("text_index", INTEGERS, &[]).optional(),
         ]
     }
 
-    fn outputs(&self) -> Vec<TensorSpec> {
-        vec![TensorSpec::new("entities", STRINGS, &[])]
+    fn outputs(&self) -> Vec<StepTensorSpec> {
+        vec![StepTensorSpec::new("entities", STRINGS, &[])]
     }
 
     fn check_rows(&self, inputs: &StepRequest) -> Result<()> {
@@ -141,13 +142,13 @@ impl Step for EntityRecognitionStep {
         let mut scores = read_floats(logits);
         scores.chunks_mut(self.labels.len()).for_each(|token| Activation::Softmax.apply(token));
 
-        let token = |index: usize| ScoredToken {
+        let token = |index: usize| TokenWithLabelScores {
             word: words[index],
             span: offsets.as_chunks().0[index],
             scores: row_of(&scores, index, self.labels.len()),
         };
         let text_indices = inputs.find("text_index").map_or_else(|| (0..texts.len() as i64).collect(), read_integers);
-        let mut by_text: Vec<Vec<ScoredToken>> = texts.iter().map(|_| Vec::new()).collect();
+        let mut by_text: Vec<Vec<TokenWithLabelScores>> = texts.iter().map(|_| Vec::new()).collect();
         for (row, index) in text_indices.into_iter().enumerate() {
             let tokens = usize::try_from(index).ok().and_then(|index| by_text.get_mut(index)).ok_or_else(|| {
                 Error::invalid(format!("row {row} of 'text_index' is {index}, but there are {} texts", texts.len()))

@@ -14,12 +14,12 @@ use self::decode::EncodedImage;
 pub use self::geometry::{ResizeAndCrop, ResizeMode, Size};
 pub use self::resample::Filter;
 use crate::elements::{FLOATS, STRINGS, write_floats};
-use crate::{OutputCollector, Step, StepRequest, TensorSpec};
+use crate::{OutputCollector, ProcessingStep, StepRequest, StepTensorSpec};
 
 /// The step that preprocesses image files into a `pixel_values` tensor.
 #[derive(Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
-pub struct ImageStep {
+pub struct ImagePreprocessStep {
     pub geometry: ResizeAndCrop,
     /// A channel's byte becomes `(byte × scale − mean) ÷ deviation`. Both lists are in the order red, green, blue.
     pub scale: f64,
@@ -35,7 +35,7 @@ pub struct ImageStep {
     pub max_request_pixels: u64,
 }
 
-impl ImageStep {
+impl ImagePreprocessStep {
     fn row_shape<T>(&self, channels: T, height: T, width: T) -> [T; 3] {
         if self.channels_last { [height, width, channels] } else { [channels, height, width] }
     }
@@ -101,15 +101,15 @@ impl ImageStep {
     }
 }
 
-impl Step for ImageStep {
-    fn inputs(&self) -> Vec<TensorSpec> {
-        vec![TensorSpec::new("image", STRINGS, &[])]
+impl ProcessingStep for ImagePreprocessStep {
+    fn inputs(&self) -> Vec<StepTensorSpec> {
+        vec![StepTensorSpec::new("image", STRINGS, &[])]
     }
 
-    fn outputs(&self) -> Vec<TensorSpec> {
+    fn outputs(&self) -> Vec<StepTensorSpec> {
         let size = self.geometry.fixed_result();
         let (height, width) = size.map(|size| (size.height as usize, size.width as usize)).unzip();
-        vec![TensorSpec::new("pixel_values", FLOATS, &self.row_shape(Some(3), height, width))]
+        vec![StepTensorSpec::new("pixel_values", FLOATS, &self.row_shape(Some(3), height, width))]
     }
 
     fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {

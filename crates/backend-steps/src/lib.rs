@@ -1,7 +1,7 @@
-//! The steps that the usual pipelines put around a model, so that they need no code: [`TokenizerStep`] and [`ImageStep`]
-//! before it, and [`PoolingStep`], [`ClassifierStep`] and [`EntityRecognitionStep`] after it.
+//! The steps that the usual pipelines put around a model, so that they need no code: [`TokenizerStep`] and
+//! [`ImagePreprocessStep`] before it, and [`PoolingStep`], [`ClassifierStep`] and [`EntityRecognitionStep`] after it.
 //!
-//! Each is a [`Step`], which [`open`] turns into a model. The caller parses configs and fills in defaults.
+//! Each is a [`ProcessingStep`], which [`open`] turns into a model. The caller parses configs and fills in defaults.
 
 mod classifier;
 mod elements;
@@ -13,7 +13,7 @@ mod tokenizer;
 
 pub use classifier::{Activation, ClassifierStep};
 pub use entities::{EntityRecognitionStep, WordAggregation};
-pub use image_step::{Filter, ImageStep, ResizeAndCrop, ResizeMode, Size};
+pub use image_step::{Filter, ImagePreprocessStep, ResizeAndCrop, ResizeMode, Size};
 pub use pooling::{PoolingMode, PoolingStep};
-pub use step::{OutputCollector, Step, StepOptions, StepRequest, TensorSpec, open};
+pub use step::{OutputCollector, ProcessingStep, StepOptions, StepRequest, StepTensorSpec, open};
 pub use tokenizer::{NamedPrompts, OverflowPolicy, PaddingMode, TokenizerOptions, TokenizerStep, open_tokenizer};

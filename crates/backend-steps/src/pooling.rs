@@ -5,7 +5,7 @@ use serde::Deserialize;
 use ts_rs::TS;
 
 use crate::elements::{FLOATS, INTEGERS, decode_floats, read_integers, row_of, write_floats};
-use crate::{OutputCollector, Step, StepRequest, TensorSpec};
+use crate::{OutputCollector, ProcessingStep, StepRequest, StepTensorSpec};
 
 /// The least norm that a vector is divided by, as in torch, so that a zero vector stays zero.
 const SMALLEST_NORM: f64 = 1e-12;
@@ -56,16 +56,16 @@ impl PoolingStep {
     }
 }
 
-impl Step for PoolingStep {
-    fn inputs(&self) -> Vec<TensorSpec> {
+impl ProcessingStep for PoolingStep {
+    fn inputs(&self) -> Vec<StepTensorSpec> {
         vec![
-            TensorSpec::new("last_hidden_state", FLOATS, &[None, None]),
-            TensorSpec::new("attention_mask", INTEGERS, &[None]),
+            StepTensorSpec::new("last_hidden_state", FLOATS, &[None, None]),
+            StepTensorSpec::new("attention_mask", INTEGERS, &[None]),
         ]
     }
 
-    fn outputs(&self) -> Vec<TensorSpec> {
-        vec![TensorSpec::new("embedding", FLOATS, &[None])]
+    fn outputs(&self) -> Vec<StepTensorSpec> {
+        vec![StepTensorSpec::new("embedding", FLOATS, &[None])]
     }
 
     fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nereid_backend::{
-    ConfiguredTensors, CpuBatchGuard, DeclaredTensor, Instances, LogCallback, OpenedModel, RequestHandler, Signature,
-    Task, TaskResponse,
+    ConfiguredTensors, CpuBatchCountGuard, DeclaredTensor, LogCallback, ModelInstances, OpenedModel, RequestHandler,
+    RequestTask, Signature, TaskResponse,
 };
 use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result, contain_panic};
@@ -20,10 +20,10 @@ const BAD_ROW: &str = "bad-row";
 
 /// A built-in pre- or post-processing step: a function of host tensors whose first axis is the batch. All of a model's
 /// instances share one.
-pub trait Step: Send + Sync + 'static {
-    fn inputs(&self) -> Vec<TensorSpec>;
+pub trait ProcessingStep: Send + Sync + 'static {
+    fn inputs(&self) -> Vec<StepTensorSpec>;
 
-    fn outputs(&self) -> Vec<TensorSpec>;
+    fn outputs(&self) -> Vec<StepTensorSpec>;
 
     /// Checks that the inputs have the same number of rows. The engine does this only for a model that batches.
     fn check_rows(&self, inputs: &StepRequest) -> Result<()> {
@@ -32,12 +32,12 @@ pub trait Step: Send + Sync + 'static {
     }
 
     /// Runs the step on one request. The inputs have their declared types and ranks, and have passed
-    /// [`Step::check_rows`].
+    /// [`ProcessingStep::check_rows`].
     fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()>;
 }
 
 /// The declaration of one of a step's inputs or outputs.
-pub struct TensorSpec {
+pub struct StepTensorSpec {
     name: &'static str,
     /// The types that a config may choose from. The first is the default.
     datatypes: &'static [DataType],
@@ -45,7 +45,7 @@ pub struct TensorSpec {
     optional: bool,
 }
 
-impl TensorSpec {
+impl StepTensorSpec {
     pub(crate) fn new(name: &'static str, datatypes: &'static [DataType], row_dims: &[Dim]) -> Self {
         Self { name, datatypes, row_dims: row_dims.into(), optional: false }
     }
@@ -161,14 +161,14 @@ pub struct StepOptions<Settings> {
 }
 
 /// Opens a step that needs no loading, since its settings are all that it holds.
-pub fn open<S: Step>(
+pub fn open<S: ProcessingStep>(
     instances: &[InstanceSpec],
     options: StepOptions<S>,
     _: &LogCallback,
 ) -> Result<Box<dyn OpenedModel>> {
     let parse = |(tensor, datatype): (String, String)| Ok((tensor, datatype.parse()?));
     let configured = options.types.into_iter().map(parse).collect::<Result<_>>()?;
-    let declare = |specs: Vec<TensorSpec>| specs.into_iter().map(|spec| spec.declare(&configured)).collect();
+    let declare = |specs: Vec<StepTensorSpec>| specs.into_iter().map(|spec| spec.declare(&configured)).collect();
     let step = options.settings;
     let signature =
         Signature { inputs: declare(step.inputs()), outputs: declare(step.outputs()), max_batch_size: None };
@@ -176,7 +176,7 @@ pub fn open<S: Step>(
 }
 
 struct OpenedStepModel {
-    step: Arc<dyn Step>,
+    step: Arc<dyn ProcessingStep>,
     signature: Signature,
     instances: usize,
 }
@@ -186,7 +186,7 @@ impl OpenedModel for OpenedStepModel {
         Some(self.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<ModelInstances> {
         let instance = StepInstance { step: self.step, outputs: self.signature.outputs.into() };
         Ok((0..self.instances).map(|_| Box::new(instance.clone()) as Box<dyn RequestHandler>).collect())
     }
@@ -194,13 +194,13 @@ impl OpenedModel for OpenedStepModel {
 
 #[derive(Clone)]
 struct StepInstance {
-    step: Arc<dyn Step>,
+    step: Arc<dyn ProcessingStep>,
     outputs: Arc<[DeclaredTensor]>,
 }
 
 impl StepInstance {
-    fn answer(&self, task: &Task) -> Result<TaskResponse> {
-        let _on_cpu = CpuBatchGuard::begin();
+    fn answer(&self, task: &RequestTask) -> Result<TaskResponse> {
+        let _on_cpu = CpuBatchCountGuard::begin();
         let is_cancelled = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&is_cancelled);
         task.sender.on_cancel(move || flag.store(true, Relaxed));
@@ -220,7 +220,7 @@ impl StepInstance {
 }
 
 impl RequestHandler for StepInstance {
-    fn handle(&mut self, tasks: Vec<Task>) {
+    fn handle(&mut self, tasks: Vec<RequestTask>) {
         for task in tasks {
             let outcome = contain_panic(|| self.answer(&task));
             task.sender.finish(outcome);

@@ -25,7 +25,7 @@ use ts_rs::TS;
 use self::partial::PartialEncoding;
 pub use self::prompts::NamedPrompts;
 use crate::elements::{INTEGERS, STRINGS, write_integers};
-use crate::{OutputCollector, Step, StepRequest, TensorSpec};
+use crate::{OutputCollector, ProcessingStep, StepRequest, StepTensorSpec};
 
 /// Each text of a pair is tokenized to at least this many tokens, since which is the longer decides where they are cut.
 const MIN_PAIR_TOKENS: usize = 4096;
@@ -255,22 +255,22 @@ struct TokenizerInputRow<'a> {
     pair: Option<&'a str>,
 }
 
-impl Step for TokenizerStep {
-    fn inputs(&self) -> Vec<TensorSpec> {
-        vec![TensorSpec::new("text", STRINGS, &[]), TensorSpec::new("text_pair", STRINGS, &[]).optional()]
+impl ProcessingStep for TokenizerStep {
+    fn inputs(&self) -> Vec<StepTensorSpec> {
+        vec![StepTensorSpec::new("text", STRINGS, &[]), StepTensorSpec::new("text_pair", STRINGS, &[]).optional()]
     }
 
-    fn outputs(&self) -> Vec<TensorSpec> {
+    fn outputs(&self) -> Vec<StepTensorSpec> {
         let length = self.fixed_length();
         let per_token = ["input_ids", "attention_mask", "token_type_ids", "position_ids", "special_tokens_mask"];
         let others = [
-            TensorSpec::new("word_ids", INTEGERS, &[length]),
-            TensorSpec::new("offsets", INTEGERS, &[length, Some(2)]),
-            TensorSpec::new("token_count", INTEGERS, &[]),
+            StepTensorSpec::new("word_ids", INTEGERS, &[length]),
+            StepTensorSpec::new("offsets", INTEGERS, &[length, Some(2)]),
+            StepTensorSpec::new("token_count", INTEGERS, &[]),
         ];
         let text_index =
-            (self.overflow == OverflowPolicy::Windows).then(|| TensorSpec::new("text_index", INTEGERS, &[]));
-        let per_token = per_token.into_iter().map(|name| TensorSpec::new(name, INTEGERS, &[length]));
+            (self.overflow == OverflowPolicy::Windows).then(|| StepTensorSpec::new("text_index", INTEGERS, &[]));
+        let per_token = per_token.into_iter().map(|name| StepTensorSpec::new(name, INTEGERS, &[length]));
         per_token.chain(others).chain(text_index).collect()
     }
 
@@ -313,7 +313,7 @@ impl Step for TokenizerStep {
         }
         outputs.parameters().set_truncated_rows(&truncated);
 
-        let padded = PaddedRows { rows: &rows, length };
+        let padded = RowsToPad { rows: &rows, length };
         let widen = |values: &[u32]| values.iter().copied().map(i64::from).collect();
         outputs.put("input_ids", padded.tensor(&[], self.pad_id.into(), |row| widen(row.get_ids())))?;
         outputs.put("attention_mask", padded.tensor(&[], 0, |row| vec![1; row.len()]))?;
@@ -331,12 +331,12 @@ impl Step for TokenizerStep {
 }
 
 /// Tokenized rows, and the length to pad them to.
-struct PaddedRows<'a> {
+struct RowsToPad<'a> {
     rows: &'a [Encoding],
     length: usize,
 }
 
-impl PaddedRows<'_> {
+impl RowsToPad<'_> {
     fn tensor(
         &self,
         token_shape: &[usize],

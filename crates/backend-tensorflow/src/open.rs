@@ -2,17 +2,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nereid_backend::{
-    BlockingInstance, BlockingModel, ConfiguredTensors, Instance, Instances, LogCallback, OpenedModel, RunMemoryLimit,
-    Signature,
+    BlockingInstance, BlockingModel, ConfiguredTensors, Instance, LogCallback, ModelInstances, OpenedModel,
+    RunMemoryLimit, Signature,
 };
-use nereid_cuda::{InstanceSpec, Placement, pause_captures};
+use nereid_cuda::{InstancePlacement, InstanceSpec, pause_captures};
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 use serde::Deserialize;
 use ts_rs::TS;
 
 use crate::SessionOptions;
-use crate::ffi::Output;
+use crate::ffi::OperationOutput;
 use crate::runs_per_shape::RunCountsByShape;
 use crate::runtime::RUNTIME;
 use crate::session::{DevicePlacement, Session};
@@ -49,9 +49,9 @@ pub fn open(instances: &[InstanceSpec], options: Options, _: &LogCallback) -> Re
     let mut sessions = Vec::<((&Path, DevicePlacement), Arc<Session>)>::new();
     for InstanceSpec { file, placement, .. } in instances {
         let device = match placement {
-            Placement::Cpu => DevicePlacement::Cpu,
-            Placement::Gpu(resources) => DevicePlacement::Gpu(resources.gpu.ordinal),
-            Placement::Model => DevicePlacement::Any,
+            InstancePlacement::Cpu => DevicePlacement::Cpu,
+            InstancePlacement::Gpu(resources) => DevicePlacement::Gpu(resources.gpu.ordinal),
+            InstancePlacement::Model => DevicePlacement::Any,
         };
         let place = (file.as_path(), device);
         let shared = sessions
@@ -86,7 +86,7 @@ impl OpenedModel for OpenedTensorFlowModel {
         Some(self.served.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<ModelInstances> {
         let Self { sessions, served, run_limit } = *self;
         let positions = io.positions(&served.signature)?;
         let bind = |(device, session): (DevicePlacement, Arc<Session>)| -> Result<Box<dyn Instance>> {
@@ -112,8 +112,8 @@ impl OpenedModel for OpenedTensorFlowModel {
 /// which TensorFlow copies on its own streams.
 struct TensorFlowInstance {
     session: Arc<Session>,
-    inputs: Vec<Output>,
-    outputs: Vec<Output>,
+    inputs: Vec<OperationOutput>,
+    outputs: Vec<OperationOutput>,
     /// Tracks when XLA may compile. `None` on the CPU.
     shape_counts: Option<RunCountsByShape>,
     run_limit: RunMemoryLimit,

@@ -4,7 +4,7 @@
 use nereid_status::{Error, Result};
 use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
 
-/// The messages of a `GraphDef` that are nodes or hold them.
+/// The messages of a `GraphDefWithBytes` that are nodes or hold them.
 #[derive(Clone, Copy)]
 enum GraphMessageKind {
     Graph,
@@ -26,7 +26,7 @@ impl GraphMessageKind {
     }
 }
 
-/// A copy of the `GraphDef` whose nodes name no device. As in Triton, those that name the CPU stay on it.
+/// A copy of the `GraphDefWithBytes` whose nodes name no device. As in Triton, those that name the CPU stay on it.
 pub(crate) fn clear_devices(graph_def: &[u8]) -> Result<Vec<u8>> {
     rewrite(GraphMessageKind::Graph, graph_def).ok_or_else(|| Error::invalid("the graph is damaged"))
 }
@@ -84,7 +84,7 @@ mod tests {
     /// TensorFlow places a function's nodes softly whatever the session says, so no run on a CPU can show this.
     #[test]
     fn the_nodes_of_a_function_lose_their_gpu_and_keep_their_cpu() {
-        // `GraphDef.library`, `function` and `node_def`, around a node's `name`, `device` and `input`.
+        // `GraphDefWithBytes.library`, `function` and `node_def`, around a node's `name`, `device` and `input`.
         let graph = |device: Option<&str>| {
             let node = [field(1, "mul"), device.map_or_else(Vec::new, |name| field(4, name)), field(3, "x")];
             field(2, field(1, field(3, node.concat())))

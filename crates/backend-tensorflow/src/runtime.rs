@@ -3,10 +3,10 @@ use std::path::Path;
 use std::{env, slice};
 
 use nereid_backend::{OwnedHandle, RuntimeInfo, RuntimeLibraryCell, c_path, open_library, watch_allocations};
-use nereid_status::{Code, Error, Result};
+use nereid_status::{Error, ErrorCode, Result};
 use prost::Message;
 
-use crate::ffi::{Api, Status};
+use crate::ffi::{Api, OpaqueStatus};
 
 /// The environment variable that silences TensorFlow's logging to stderr. It must be set before the library loads.
 /// Errors still reach callers.
@@ -54,15 +54,15 @@ struct KernelDef {
 
 impl Api {
     /// Calls a C function that reports through a `TF_Status`, and converts a failure to an error.
-    pub(crate) fn checked<T>(&self, call: impl FnOnce(*mut Status) -> T) -> Result<T> {
+    pub(crate) fn checked<T>(&self, call: impl FnOnce(*mut OpaqueStatus) -> T) -> Result<T> {
         // SAFETY: the status is new, and its message is copied before it is freed.
         unsafe {
             let status = OwnedHandle::new((self.TF_NewStatus)(), self.TF_DeleteStatus);
             let result = call(status.raw());
             let code = match (self.TF_GetCode)(status.raw()) {
                 0 => return Ok(result),
-                INVALID_ARGUMENT => Code::InvalidArgument,
-                _ => Code::Internal,
+                INVALID_ARGUMENT => ErrorCode::InvalidArgument,
+                _ => ErrorCode::Internal,
             };
             let message = CStr::from_ptr((self.TF_Message)(status.raw())).to_string_lossy();
             Err(Error::new(code, format!("TensorFlow: {}", message.split_whitespace().collect::<Vec<_>>().join(" "))))

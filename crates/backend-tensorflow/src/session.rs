@@ -8,7 +8,7 @@ use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 
 use crate::SessionOptions;
-use crate::ffi::{self, Api, Buffer, Operation, Output};
+use crate::ffi::{self, Api, Buffer, OpaqueOperation, OperationOutput};
 use crate::placement::clear_devices;
 use crate::value::{datatype, to_tensor, to_value};
 
@@ -22,8 +22,8 @@ pub(crate) enum DevicePlacement {
 
 pub(crate) struct Session {
     api: &'static Api,
-    raw: *mut ffi::Session,
-    graph: OwnedHandle<ffi::Graph>,
+    raw: *mut ffi::OpaqueSession,
+    graph: OwnedHandle<ffi::OpaqueGraph>,
 }
 
 // SAFETY: a session is not tied to a thread.
@@ -81,7 +81,7 @@ impl Session {
     }
 
     /// Finds a node by its name, or by the name of one of its tensors.
-    fn operation(&self, name: &str) -> Result<*mut Operation> {
+    fn operation(&self, name: &str) -> Result<*mut OpaqueOperation> {
         let node = c_string(name.split(':').next().unwrap_or_default())?;
         // SAFETY: the graph is alive.
         let operation = unsafe { (self.api.TF_GraphOperationByName)(self.graph.raw(), node.as_ptr()) };
@@ -89,13 +89,13 @@ impl Session {
     }
 
     /// Finds a tensor. `name` is `node:index`, or just `node` for its first output.
-    pub(crate) fn tensor(&self, name: &str) -> Result<Output> {
+    pub(crate) fn tensor(&self, name: &str) -> Result<OperationOutput> {
         let operation = self.operation(name)?;
         let index = name.split_once(':').map_or("0", |(_, index)| index);
         // SAFETY: the operation is in the graph.
         let count = unsafe { (self.api.TF_OperationNumOutputs)(operation) };
         let index = index.parse().ok().filter(|index| (0..count).contains(index));
-        Ok(Output {
+        Ok(OperationOutput {
             operation,
             index: index.ok_or_else(|| Error::invalid(format!("the graph has no tensor '{name}'")))?,
         })
@@ -125,8 +125,8 @@ impl Session {
     /// `feeds` and `fetches` are from this session's [`Session::tensor`]. `target` is a node to run for its effects.
     pub(crate) fn run(
         &self,
-        feeds: &[(Output, &Tensor)],
-        fetches: &[Output],
+        feeds: &[(OperationOutput, &Tensor)],
+        fetches: &[OperationOutput],
         target: Option<&str>,
     ) -> Result<Vec<Tensor>> {
         let api = self.api;

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nereid_backend::{DeclaredTensor, Signature};
-use nereid_inspect::{GraphDef, SavedModel};
+use nereid_inspect::{GraphDefWithBytes, SavedModelProto};
 use nereid_status::Result;
 use nereid_tensor::{DataType, Shape, Tensor, push_string};
 
@@ -12,7 +12,7 @@ use crate::Options;
 use crate::session::Session;
 
 pub(crate) struct GraphWithInitOps {
-    pub(crate) graph: GraphDef,
+    pub(crate) graph: GraphDefWithBytes,
     /// Operations to run in a new session, each with the paths to feed it.
     setup: Vec<(String, Vec<(String, PathBuf)>)>,
     /// The tensors of a SavedModel's signature. `None` for a GraphDef, which declares none.
@@ -29,7 +29,7 @@ pub(crate) struct ServingSignature {
 impl GraphWithInitOps {
     pub(crate) fn read(file: &Path, options: &Options) -> Result<Self> {
         let mut source = if options.is_saved_model {
-            let model = SavedModel::read(file)?;
+            let model = SavedModelProto::read(file)?;
             let graph = model.graph(&options.tags)?;
             let signature = graph.signature(options.signature.as_deref())?;
             Self {
@@ -38,7 +38,7 @@ impl GraphWithInitOps {
                 declared: Some(ServingSignature { signature: signature.declared(), tensors: signature.tensor_names() }),
             }
         } else {
-            Self { graph: GraphDef::read(file)?, setup: Vec::new(), declared: None }
+            Self { graph: GraphDefWithBytes::read(file)?, setup: Vec::new(), declared: None }
         };
         source.setup.extend(options.init_ops.iter().map(|name| (name.clone(), Vec::new())));
         Ok(source)

@@ -11,7 +11,7 @@ use nereid_tensor::{Bytes, DataType, Shape, StringElementIter, Tensor, push_stri
 
 use crate::ffi::{self, Api, TString};
 
-pub(crate) type OwnedTensor = OwnedHandle<ffi::Tensor>;
+pub(crate) type OwnedTensor = OwnedHandle<ffi::OpaqueTensor>;
 
 pub(crate) fn datatype(number: i32) -> Option<DataType> {
     TENSORFLOW_TYPES.iter().find(|known| known.0 == number).map(|known| known.1)
@@ -26,7 +26,7 @@ pub(crate) fn to_value(api: &'static Api, tensor: &Tensor) -> Result<OwnedTensor
     unsafe {
         let raw = if tensor.datatype() == DataType::Bytes {
             let mut strings =
-                Box::new(OwnedStrings { api, elements: vec![TString::default(); tensor.element_count()] });
+                Box::new(OwnedTStrings { api, elements: vec![TString::default(); tensor.element_count()] });
             for (element, text) in strings.elements.iter_mut().zip(StringElementIter::new(data)) {
                 (api.TF_StringCopy)(element, text.as_ptr(), text.len());
             }
@@ -47,7 +47,7 @@ pub(crate) fn to_value(api: &'static Api, tensor: &Tensor) -> Result<OwnedTensor
     }
 }
 
-struct OwnedStrings {
+struct OwnedTStrings {
     api: &'static Api,
     elements: Vec<TString>,
 }
@@ -55,7 +55,7 @@ struct OwnedStrings {
 unsafe extern "C" fn free_strings(_: *mut c_void, _: usize, strings: *mut c_void) {
     // SAFETY: TensorFlow calls this once, with the box that it was given.
     unsafe {
-        let OwnedStrings { api, mut elements } = *Box::from_raw(strings.cast());
+        let OwnedTStrings { api, mut elements } = *Box::from_raw(strings.cast());
         elements.iter_mut().for_each(|element| (api.TF_StringDealloc)(element));
     }
 }

@@ -20,22 +20,22 @@ struct NereidEngine {
 namespace {
 
 // Allocates an output whose size depends on the data, and records its shape.
-struct DynamicOutput : trt::IOutputAllocator {
+struct DataDependentOutputAllocator : trt::IOutputAllocator {
   void* reallocateOutputAsync(const char*, void*, uint64_t bytes, uint64_t, cudaStream_t) noexcept override {
     return allocator.allocate(allocator.context, tensor, bytes);
   }
   void notifyShape(const char*, const trt::Dims& dims) noexcept override { shape = dims; }
 
   int32_t tensor = 0;
-  NereidAllocator allocator{};
+  NereidOutputAllocator allocator{};
   trt::Dims shape{};
 };
 
 }  // namespace
 
-struct NereidContext {
+struct NereidExecutionContext {
   NereidEngine* engine;
-  std::map<int32_t, DynamicOutput> sized_by_data;
+  std::map<int32_t, DataDependentOutputAllocator> sized_by_data;
 #if NEREID_RTX
   std::unique_ptr<trt::IRuntimeConfig> config;
 #endif
@@ -129,9 +129,9 @@ size_t scratch_bytes(const NereidEngine* handle, int32_t profile) {
 }
 
 const char* create_context(NereidEngine* handle, int32_t profile, bool for_graph, void* scratch, void* stream,
-                           NereidContext** out) {
+                           NereidExecutionContext** out) {
   return guarded([&] {
-    auto made = std::make_unique<NereidContext>();
+    auto made = std::make_unique<NereidExecutionContext>();
     made->engine = handle;
     auto strategy = trt::ExecutionContextAllocationStrategy::kUSER_MANAGED;
 #if NEREID_RTX
@@ -156,7 +156,7 @@ const char* create_context(NereidEngine* handle, int32_t profile, bool for_graph
   });
 }
 
-const char* set_input(NereidContext* run, int32_t tensor, const NereidDims* dims, const void* address) {
+const char* set_input(NereidExecutionContext* run, int32_t tensor, const NereidDims* dims, const void* address) {
   return guarded([&] {
     const char* name = run->engine->name(tensor);
     require(run->context->setInputShape(name, to_trt(*dims)), "the shape was refused");
@@ -164,7 +164,7 @@ const char* set_input(NereidContext* run, int32_t tensor, const NereidDims* dims
   });
 }
 
-const char* output_shape(NereidContext* run, int32_t tensor, bool after_run, NereidDims* dims) {
+const char* output_shape(NereidExecutionContext* run, int32_t tensor, bool after_run, NereidDims* dims) {
   return guarded([&] {
     auto output = run->sized_by_data.find(tensor);
     if (output != run->sized_by_data.end()) {
@@ -177,7 +177,7 @@ const char* output_shape(NereidContext* run, int32_t tensor, bool after_run, Ner
   });
 }
 
-const char* set_output(NereidContext* run, int32_t tensor, void* address) {
+const char* set_output(NereidExecutionContext* run, int32_t tensor, void* address) {
   return guarded([&] {
     const char* name = run->engine->name(tensor);
     require(run->context->setTensorAddress(name, address), "the address was refused");
@@ -187,14 +187,14 @@ const char* set_output(NereidContext* run, int32_t tensor, void* address) {
   });
 }
 
-const char* enqueue(NereidContext* run, void* stream, NereidAllocator allocator) {
+const char* enqueue(NereidExecutionContext* run, void* stream, NereidOutputAllocator allocator) {
   return guarded([&] {
     for (auto& [_, output] : run->sized_by_data) output.allocator = allocator;
     require(run->context->enqueueV3(static_cast<cudaStream_t>(stream)), "the run was refused");
   });
 }
 
-bool can_capture(const NereidContext* run, void* stream) {
+bool can_capture(const NereidExecutionContext* run, void* stream) {
 #if NEREID_RTX && NV_TENSORRT_MAJOR * 100 + NV_TENSORRT_MINOR >= 105
   return run->context->isStreamCapturable(static_cast<cudaStream_t>(stream));
 #else
@@ -217,7 +217,7 @@ const NereidTensorRtApi* nereid_tensorrt_api_v1() {
       .range = range,
       .scratch_bytes = scratch_bytes,
       .create_context = create_context,
-      .free_context = [](NereidContext* context) { delete context; },
+      .free_context = [](NereidExecutionContext* context) { delete context; },
       .set_input = set_input,
       .output_shape = output_shape,
       .set_output = set_output,

@@ -10,7 +10,7 @@
 extern "C" {
 
 typedef struct NereidEngine NereidEngine;
-typedef struct NereidContext NereidContext;
+typedef struct NereidExecutionContext NereidExecutionContext;
 
 // A tensor's shape. A size of -1 is dynamic.
 struct NereidDims {
@@ -31,7 +31,7 @@ struct NereidShapeRange {
   NereidDims min, opt, max;
 };
 
-struct NereidProfileEntry {
+struct NereidProfileInputRange {
   int32_t profile;
   const char* input;
   NereidShapeRange range;
@@ -43,7 +43,7 @@ enum NereidPrecision : int32_t { NEREID_AS_WRITTEN, NEREID_FP16, NEREID_BF16 };
 struct NereidBuildArguments {
   const char* parser_library;
   const char* onnx;
-  const NereidProfileEntry* entries;
+  const NereidProfileInputRange* entries;
   size_t entry_count;
   int32_t precision;
   // For each of these two, a negative value keeps TensorRT's default.
@@ -59,7 +59,7 @@ struct NereidBuildArguments {
 };
 
 // A callback that returns device memory for an output whose size depends on the data, or null on failure.
-struct NereidAllocator {
+struct NereidOutputAllocator {
   void* (*allocate)(void* context, int32_t tensor, uint64_t bytes);
   void* context;
 };
@@ -80,16 +80,17 @@ struct NereidTensorRtApi {
 
   // The engine and `scratch` must outlive the context. Contexts that never run at once may share scratch memory.
   const char* (*create_context)(NereidEngine* engine, int32_t profile, bool for_graph, void* scratch, void* stream,
-                                NereidContext** context);
-  void (*free_context)(NereidContext* context);
+                                NereidExecutionContext** context);
+  void (*free_context)(NereidExecutionContext* context);
   // Binds an input. `address` is host memory if the tensor is `on_host`, and otherwise device memory.
-  const char* (*set_input)(NereidContext* context, int32_t tensor, const NereidDims* dims, const void* address);
+  const char* (*set_input)(NereidExecutionContext* context, int32_t tensor, const NereidDims* dims,
+      const void* address);
   // Reads an output's shape, once all inputs are set. If it depends on the data, it has a -1 unless `after_run`.
-  const char* (*output_shape)(NereidContext* context, int32_t tensor, bool after_run, NereidDims* dims);
+  const char* (*output_shape)(NereidExecutionContext* context, int32_t tensor, bool after_run, NereidDims* dims);
   // Binds an output. If `address` is null, the memory comes from `enqueue`'s allocator.
-  const char* (*set_output)(NereidContext* context, int32_t tensor, void* address);
-  const char* (*enqueue)(NereidContext* context, void* stream, NereidAllocator allocator);
-  bool (*can_capture)(const NereidContext* context, void* stream);
+  const char* (*set_output)(NereidExecutionContext* context, int32_t tensor, void* address);
+  const char* (*enqueue)(NereidExecutionContext* context, void* stream, NereidOutputAllocator allocator);
+  bool (*can_capture)(const NereidExecutionContext* context, void* stream);
 };
 
 __attribute__((visibility("default"))) const NereidTensorRtApi* nereid_tensorrt_api_v1();

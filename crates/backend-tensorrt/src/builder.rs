@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
-use nereid_backend::{Level, LogCallback};
-use nereid_cuda::Gpu;
+use nereid_backend::{LogCallback, LogSeverity};
+use nereid_cuda::OpenedGpu;
 use nereid_status::{Error, Result, contain_panic};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -62,7 +62,13 @@ struct BuildCallbackState<'a> {
 }
 
 /// Builds an engine from `onnx`, writes it to `output` and syncs it. Only TensorRT for RTX can build without a GPU.
-pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptions, log: &LogCallback) -> Result<()> {
+pub fn build(
+    onnx: &Path,
+    output: &Path,
+    gpu: Option<&OpenedGpu>,
+    options: &BuildOptions,
+    log: &LogCallback,
+) -> Result<()> {
     // TensorRT picks kernels by timing them, which a second build would disturb.
     static BUILDING: Mutex<()> = Mutex::new(());
     let _building = BUILDING.lock();
@@ -72,7 +78,7 @@ pub fn build(onnx: &Path, output: &Path, gpu: Option<&Gpu>, options: &BuildOptio
     let entries = options.profiles.iter().zip(&names).map(|(entry, name)| {
         let range =
             ffi::ShapeRange { min: Dims::new(&entry.min)?, opt: Dims::new(&entry.opt)?, max: Dims::new(&entry.max)? };
-        Ok(ffi::ProfileEntry { profile: entry.profile.into(), input: name.as_ptr(), range })
+        Ok(ffi::ProfileInputRange { profile: entry.profile.into(), input: name.as_ptr(), range })
     });
     let entries = entries.collect::<Result<Vec<_>>>()?;
     let parser = c_string(options.parser_library.as_os_str().as_bytes())?;
@@ -112,7 +118,7 @@ unsafe extern "C" fn progress(context: *const c_void, phase: *const c_char, step
             *last_report = Instant::now();
         }
         (state.log)(
-            if is_due { Level::Info } else { Level::Verbose },
+            if is_due { LogSeverity::Info } else { LogSeverity::Verbose },
             &format!("building: {phase}, step {step} of {steps}"),
         );
         Ok(())

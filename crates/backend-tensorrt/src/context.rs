@@ -4,18 +4,18 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use nereid_cuda::{Address, BufferLease, DeviceAllocation, InstanceGpuResources};
-use nereid_status::{Code, Error, Result};
+use nereid_cuda::{DeviceAllocation, DeviceBufferLease, InstanceGpuResources, UnifiedAddress};
+use nereid_status::{Error, ErrorCode, Result};
 use nereid_tensor::Shape;
 
-use crate::engine::{Engine, EngineTensor};
+use crate::engine::{DeserializedEngine, EngineTensorInfo};
 use crate::ffi::{self, Dims, check};
 
 /// A TensorRT execution context, bound to one optimization profile and to one instance's compute stream.
 pub(crate) struct ExecutionContext {
-    raw: *mut ffi::Context,
+    raw: *mut ffi::OpaqueExecutionContext,
     pub(crate) profile: usize,
-    engine: Arc<Engine>,
+    engine: Arc<DeserializedEngine>,
     resources: Arc<InstanceGpuResources>,
     _scratch: Arc<DeviceAllocation>,
 }
@@ -25,16 +25,16 @@ unsafe impl Send for ExecutionContext {}
 
 /// The buffers that a run allocated for outputs whose size depends on the data, by tensor index. TensorRT may ask more
 /// than once for a tensor.
-struct DynamicOutputBuffers<'a> {
+struct DataDependentOutputBuffers<'a> {
     resources: &'a InstanceGpuResources,
-    leases: Vec<(i32, Result<BufferLease>)>,
+    leases: Vec<(i32, Result<DeviceBufferLease>)>,
 }
 
 impl ExecutionContext {
     /// Creates a context. `scratch` must be large enough for the profile. One instance's contexts never run at once, so
     /// they may share it.
     pub(crate) fn new(
-        engine: &Arc<Engine>,
+        engine: &Arc<DeserializedEngine>,
         resources: &Arc<InstanceGpuResources>,
         scratch: &Arc<DeviceAllocation>,
         profile: usize,
@@ -65,14 +65,19 @@ impl ExecutionContext {
 
     /// # Safety
     /// The tensor is at `address`, where TensorRT expects it, until the next run has finished.
-    pub(crate) unsafe fn set_input(&mut self, input: &EngineTensor, sizes: &[i64], address: Address) -> Result<()> {
+    pub(crate) unsafe fn set_input(
+        &mut self,
+        input: &EngineTensorInfo,
+        sizes: &[i64],
+        address: UnifiedAddress,
+    ) -> Result<()> {
         // SAFETY: the caller keeps the tensor's memory valid until the next run has finished.
         unsafe { check((self.engine.api.set_input)(self.raw, input.index, &Dims::new(sizes)?, address)) }
             .map_err(as_invalid_argument)
     }
 
     /// An output's shape, once all inputs are set. If it depends on the data, it is `None` unless `after_run`.
-    pub(crate) fn output_shape(&mut self, output: &EngineTensor, after_run: bool) -> Result<Option<Shape>> {
+    pub(crate) fn output_shape(&mut self, output: &EngineTensorInfo, after_run: bool) -> Result<Option<Shape>> {
         let mut dims = Dims::default();
         // SAFETY: the context is alive.
         unsafe { check((self.engine.api.output_shape)(self.raw, output.index, after_run, &mut dims)) }
@@ -84,14 +89,18 @@ impl ExecutionContext {
     ///
     /// # Safety
     /// There is room for the output at `address`, where TensorRT expects it, until the next run has finished.
-    pub(crate) unsafe fn set_output(&mut self, output: &EngineTensor, address: Option<Address>) -> Result<()> {
+    pub(crate) unsafe fn set_output(
+        &mut self,
+        output: &EngineTensorInfo,
+        address: Option<UnifiedAddress>,
+    ) -> Result<()> {
         // SAFETY: the caller keeps the tensor's memory valid until the next run has finished.
         unsafe { check((self.engine.api.set_output)(self.raw, output.index, address.unwrap_or(0))) }
     }
 
     /// Queues a run on the bound tensors. Returns the buffers that it allocated, with their tensor indices, in order.
-    pub(crate) fn enqueue(&mut self) -> Result<Vec<(i32, BufferLease)>> {
-        let mut allocated = DynamicOutputBuffers { resources: &self.resources, leases: Vec::new() };
+    pub(crate) fn enqueue(&mut self) -> Result<Vec<(i32, DeviceBufferLease)>> {
+        let mut allocated = DataDependentOutputBuffers { resources: &self.resources, leases: Vec::new() };
         let allocator = ffi::OutputAllocator { allocate, context: ptr::from_mut(&mut allocated).cast() };
         // SAFETY: the setters' callers keep the memory valid, and the allocator is used only during the call.
         let queued = unsafe { check((self.engine.api.enqueue)(self.raw, self.resources.compute.id().0, allocator)) };
@@ -115,14 +124,14 @@ impl Drop for ExecutionContext {
 
 /// Marks an error as the request's. Within a profile's ranges, TensorRT refuses only shapes that do not go together.
 fn as_invalid_argument(error: Error) -> Error {
-    Error { code: Code::InvalidArgument, ..error }
+    Error { code: ErrorCode::InvalidArgument, ..error }
 }
 
-unsafe extern "C" fn allocate(context: *mut c_void, tensor: i32, bytes: u64) -> Address {
+unsafe extern "C" fn allocate(context: *mut c_void, tensor: i32, bytes: u64) -> UnifiedAddress {
     // SAFETY: the bridge passes back what `enqueue` gave it, on the same thread.
-    let allocated = unsafe { &mut *context.cast::<DynamicOutputBuffers>() };
+    let allocated = unsafe { &mut *context.cast::<DataDependentOutputBuffers>() };
     let lease = allocated.resources.buffers.take(bytes as usize);
-    let address = lease.as_ref().map_or(0, BufferLease::address);
+    let address = lease.as_ref().map_or(0, DeviceBufferLease::address);
     allocated.leases.push((tensor, lease));
     address
 }

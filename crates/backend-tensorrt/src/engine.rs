@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::{io, mem, ptr};
 
-use nereid_cuda::Gpu;
-use nereid_inspect::{Inspection, inspect};
+use nereid_cuda::OpenedGpu;
+use nereid_inspect::{FileHeaderInspection, inspect};
 use nereid_status::{Error, Result};
 use nereid_tensor::DataType;
 
@@ -20,7 +20,7 @@ const DATATYPES: [Option<DataType>; 9] = {
 };
 
 /// An input or output, as the engine declares it.
-pub(crate) struct EngineTensor {
+pub(crate) struct EngineTensorInfo {
     pub(crate) index: i32,
     pub(crate) name: String,
     pub(crate) datatype: DataType,
@@ -30,27 +30,27 @@ pub(crate) struct EngineTensor {
 }
 
 /// A TensorRT engine on one GPU, which that GPU's instances share.
-pub(crate) struct Engine {
-    pub(crate) api: &'static ffi::Api,
-    pub(crate) raw: *mut ffi::Engine,
-    pub(crate) gpu: Gpu,
-    pub(crate) inputs: Vec<EngineTensor>,
-    pub(crate) outputs: Vec<EngineTensor>,
+pub(crate) struct DeserializedEngine {
+    pub(crate) api: &'static ffi::BridgeFunctionTable,
+    pub(crate) raw: *mut ffi::OpaqueEngine,
+    pub(crate) gpu: OpenedGpu,
+    pub(crate) inputs: Vec<EngineTensorInfo>,
+    pub(crate) outputs: Vec<EngineTensorInfo>,
     /// For each profile, the range of each input.
     pub(crate) profiles: Vec<Vec<ShapeRange>>,
 }
 
 // SAFETY: TensorRT lets an engine be used from several threads, each with contexts of its own.
-unsafe impl Send for Engine {}
+unsafe impl Send for DeserializedEngine {}
 // SAFETY: as for `Send` above.
-unsafe impl Sync for Engine {}
+unsafe impl Sync for DeserializedEngine {}
 
-impl Engine {
-    pub(crate) fn load(file: &Path, gpu: &Gpu, allow_host_code: bool) -> Result<Self> {
+impl DeserializedEngine {
+    pub(crate) fn load(file: &Path, gpu: &OpenedGpu, allow_host_code: bool) -> Result<Self> {
         let unreadable = |error: io::Error| Error::unavailable(format!("cannot read {}: {error}", file.display()));
         let bytes = fs::read(file).map_err(unreadable)?;
         // The header is taken from the very bytes that TensorRT gets, since the file may be replaced at any time.
-        let Inspection { plan: Some(header), damage: None, .. } =
+        let FileHeaderInspection { plan: Some(header), damage: None, .. } =
             inspect(io::Cursor::new(&bytes)).map_err(unreadable)?
         else {
             return Err(Error::invalid("the file is not a whole TensorRT plan"));
@@ -93,7 +93,7 @@ impl Engine {
             if !info.is_linear {
                 return Err(refuse("has a vectorized layout, which this release does not serve"));
             }
-            let tensor = EngineTensor {
+            let tensor = EngineTensorInfo {
                 index,
                 name,
                 datatype,
@@ -109,7 +109,7 @@ impl Engine {
         Ok(())
     }
 
-    fn range(&self, profile: i32, input: &EngineTensor) -> ShapeRange {
+    fn range(&self, profile: i32, input: &EngineTensorInfo) -> ShapeRange {
         if !input.is_shape && !input.dims.contains(&-1) {
             return ShapeRange { min: input.dims.clone(), opt: input.dims.clone(), max: input.dims.clone() };
         }
@@ -125,7 +125,7 @@ impl Engine {
     }
 }
 
-impl Drop for Engine {
+impl Drop for DeserializedEngine {
     fn drop(&mut self) {
         let _ = self.gpu.device.make_current();
         // SAFETY: this is the handle's one owner, and every context holds it.

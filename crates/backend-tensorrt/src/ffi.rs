@@ -7,8 +7,8 @@ use nereid_status::{Error, Result};
 pub(crate) const ENTRY: &str = "nereid_tensorrt_api_v1";
 
 pub(crate) type ErrorMessagePtr = *const c_char;
-pub(crate) type Engine = c_void;
-pub(crate) type Context = c_void;
+pub(crate) type OpaqueEngine = c_void;
+pub(crate) type OpaqueExecutionContext = c_void;
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
@@ -51,7 +51,7 @@ pub(crate) struct ShapeRange {
 }
 
 #[repr(C)]
-pub(crate) struct ProfileEntry {
+pub(crate) struct ProfileInputRange {
     pub(crate) profile: i32,
     pub(crate) input: *const c_char,
     pub(crate) range: ShapeRange,
@@ -61,7 +61,7 @@ pub(crate) struct ProfileEntry {
 pub(crate) struct BuildArguments {
     pub(crate) parser_library: *const c_char,
     pub(crate) onnx: *const c_char,
-    pub(crate) entries: *const ProfileEntry,
+    pub(crate) entries: *const ProfileInputRange,
     pub(crate) entry_count: usize,
     pub(crate) precision: i32,
     pub(crate) workspace_bytes: i64,
@@ -81,25 +81,31 @@ pub(crate) struct OutputAllocator {
 
 /// The bridge's function table. Device addresses and streams are `usize` here, and pointers in C.
 #[repr(C)]
-pub(crate) struct Api {
+pub(crate) struct BridgeFunctionTable {
     pub(crate) start: unsafe extern "C" fn(unsafe extern "C" fn(i32, *const c_char), *const c_char) -> ErrorMessagePtr,
     pub(crate) load_plugins: unsafe extern "C" fn(*const c_char) -> ErrorMessagePtr,
     pub(crate) build: unsafe extern "C" fn(*const BuildArguments) -> ErrorMessagePtr,
-    pub(crate) deserialize: unsafe extern "C" fn(*const u8, usize, bool, *mut *mut Engine) -> ErrorMessagePtr,
-    pub(crate) free_engine: unsafe extern "C" fn(*mut Engine),
-    pub(crate) tensor_count: unsafe extern "C" fn(*const Engine) -> i32,
-    pub(crate) tensor_info: unsafe extern "C" fn(*const Engine, i32, *mut TensorInfo),
-    pub(crate) profile_count: unsafe extern "C" fn(*const Engine) -> i32,
-    pub(crate) range: unsafe extern "C" fn(*const Engine, i32, i32, *mut ShapeRange),
-    pub(crate) scratch_bytes: unsafe extern "C" fn(*const Engine, i32) -> usize,
-    pub(crate) create_context:
-        unsafe extern "C" fn(*mut Engine, i32, bool, usize, usize, *mut *mut Context) -> ErrorMessagePtr,
-    pub(crate) free_context: unsafe extern "C" fn(*mut Context),
-    pub(crate) set_input: unsafe extern "C" fn(*mut Context, i32, *const Dims, usize) -> ErrorMessagePtr,
-    pub(crate) output_shape: unsafe extern "C" fn(*mut Context, i32, bool, *mut Dims) -> ErrorMessagePtr,
-    pub(crate) set_output: unsafe extern "C" fn(*mut Context, i32, usize) -> ErrorMessagePtr,
-    pub(crate) enqueue: unsafe extern "C" fn(*mut Context, usize, OutputAllocator) -> ErrorMessagePtr,
-    pub(crate) can_capture: unsafe extern "C" fn(*const Context, usize) -> bool,
+    pub(crate) deserialize: unsafe extern "C" fn(*const u8, usize, bool, *mut *mut OpaqueEngine) -> ErrorMessagePtr,
+    pub(crate) free_engine: unsafe extern "C" fn(*mut OpaqueEngine),
+    pub(crate) tensor_count: unsafe extern "C" fn(*const OpaqueEngine) -> i32,
+    pub(crate) tensor_info: unsafe extern "C" fn(*const OpaqueEngine, i32, *mut TensorInfo),
+    pub(crate) profile_count: unsafe extern "C" fn(*const OpaqueEngine) -> i32,
+    pub(crate) range: unsafe extern "C" fn(*const OpaqueEngine, i32, i32, *mut ShapeRange),
+    pub(crate) scratch_bytes: unsafe extern "C" fn(*const OpaqueEngine, i32) -> usize,
+    pub(crate) create_context: unsafe extern "C" fn(
+        *mut OpaqueEngine,
+        i32,
+        bool,
+        usize,
+        usize,
+        *mut *mut OpaqueExecutionContext,
+    ) -> ErrorMessagePtr,
+    pub(crate) free_context: unsafe extern "C" fn(*mut OpaqueExecutionContext),
+    pub(crate) set_input: unsafe extern "C" fn(*mut OpaqueExecutionContext, i32, *const Dims, usize) -> ErrorMessagePtr,
+    pub(crate) output_shape: unsafe extern "C" fn(*mut OpaqueExecutionContext, i32, bool, *mut Dims) -> ErrorMessagePtr,
+    pub(crate) set_output: unsafe extern "C" fn(*mut OpaqueExecutionContext, i32, usize) -> ErrorMessagePtr,
+    pub(crate) enqueue: unsafe extern "C" fn(*mut OpaqueExecutionContext, usize, OutputAllocator) -> ErrorMessagePtr,
+    pub(crate) can_capture: unsafe extern "C" fn(*const OpaqueExecutionContext, usize) -> bool,
 }
 
 pub(crate) fn c_string(text: impl AsRef<[u8]>) -> Result<CString> {

@@ -4,21 +4,21 @@ use std::sync::Arc;
 
 use nereid_backend::ConfiguredTensors;
 use nereid_cuda::{
-    BufferLease, CapturableModel, DeviceAllocation, DeviceTensor, GpuModel, GraphRecording, HostOrDeviceTensor,
-    InstanceGpuResources, LaunchArguments,
+    BatchLaunchArguments, CapturableModel, DeviceAllocation, DeviceBufferLease, DeviceTensor, GpuModel,
+    GraphWithOutputBuffers, HostOrDeviceTensor, InstanceGpuResources,
 };
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, Tensor, element_count};
 
 use crate::context::ExecutionContext;
-use crate::engine::{Engine, EngineTensor};
+use crate::engine::{DeserializedEngine, EngineTensorInfo};
 use crate::profile;
 
 /// An engine with a context for each of the instance's profiles.
 pub(crate) struct UnconfiguredInstance {
     /// One context for each profile. Declared first, so that they are dropped before what they use.
     pub(crate) contexts: Vec<ExecutionContext>,
-    pub(crate) engine: Arc<Engine>,
+    pub(crate) engine: Arc<DeserializedEngine>,
     pub(crate) resources: Arc<InstanceGpuResources>,
     pub(crate) scratch: Arc<DeviceAllocation>,
 }
@@ -50,7 +50,7 @@ struct PreparedInput {
 
 /// Where the engine writes an output.
 enum OutputDestination {
-    Device(Shape, BufferLease),
+    Device(Shape, DeviceBufferLease),
     Host(Shape, Vec<u64>),
     SizedByData,
 }
@@ -74,7 +74,7 @@ impl TensorRtInstance {
     }
 
     /// Prepares the inputs, and returns them with the index of the context whose profile suits them best.
-    fn prepare(&self, launch: &LaunchArguments) -> Result<(Vec<PreparedInput>, usize)> {
+    fn prepare(&self, launch: &BatchLaunchArguments) -> Result<(Vec<PreparedInput>, usize)> {
         let UnconfiguredInstance { engine, contexts, .. } = &self.opened;
         let prepared_inputs = self.mapping.prepared_inputs(engine, launch)?;
         let ranges: Vec<_> = contexts.iter().map(|context| &engine.profiles[context.profile][..]).collect();
@@ -89,17 +89,21 @@ impl TensorRtInstance {
 }
 
 impl TensorIndexMapping {
-    fn operand<'a>(&self, launch: &LaunchArguments<'a>, input: usize) -> Result<&'a DeviceTensor> {
+    fn operand<'a>(&self, launch: &BatchLaunchArguments<'a>, input: usize) -> Result<&'a DeviceTensor> {
         match &launch.inputs[self.inputs[input]] {
             Some(HostOrDeviceTensor::Device(tensor)) => Ok(tensor),
             _ => Err(Error::invalid("a TensorRT engine needs all of its inputs")),
         }
     }
 
-    fn prepared_inputs(&self, engine: &Engine, launch: &LaunchArguments) -> Result<Vec<PreparedInput>> {
+    fn prepared_inputs(
+        &self,
+        engine: &DeserializedEngine,
+        launch: &BatchLaunchArguments,
+    ) -> Result<Vec<PreparedInput>> {
         let batched = engine.inputs.iter().position(|input| !input.is_shape).filter(|_| self.batches);
         let rows = batched.map(|input| self.operand(launch, input).map(|tensor| tensor.shape[0])).transpose()?;
-        let prepared = |(position, input): (usize, &EngineTensor)| {
+        let prepared = |(position, input): (usize, &EngineTensorInfo)| {
             let mut sizes: Vec<i64> = self.operand(launch, position)?.shape.iter().map(|&size| size as i64).collect();
             let mut bytes = if input.on_host { launch.on_host(self.inputs[position])?.to_vec() } else { Vec::new() };
             let width = input.datatype.size().unwrap_or(1);
@@ -119,11 +123,11 @@ impl TensorIndexMapping {
 
     fn bind(
         &self,
-        engine: &Engine,
+        engine: &DeserializedEngine,
         context: &mut ExecutionContext,
         prepared_inputs: &[PreparedInput],
-        launch: &LaunchArguments,
-        allocate: impl Fn(usize) -> Result<BufferLease>,
+        launch: &BatchLaunchArguments,
+        allocate: impl Fn(usize) -> Result<DeviceBufferLease>,
     ) -> Result<Vec<OutputDestination>> {
         for (position, (input, prepared)) in engine.inputs.iter().zip(prepared_inputs).enumerate() {
             let address =
@@ -132,7 +136,7 @@ impl TensorIndexMapping {
             unsafe { context.set_input(input, &prepared.sizes, address) }?;
         }
         // TensorRT writes every output, whether or not anyone wants it.
-        let bind = |output: &EngineTensor| {
+        let bind = |output: &EngineTensorInfo| {
             let (destination, address) = match context.output_shape(output, false)? {
                 None => (OutputDestination::SizedByData, None),
                 Some(shape) if output.on_host => {
@@ -155,10 +159,10 @@ impl TensorIndexMapping {
     /// Runs the bound context. Each output keeps all of the run's memory alive, so that none is reused too soon.
     fn run(
         &self,
-        engine: &Engine,
+        engine: &DeserializedEngine,
         context: &mut ExecutionContext,
         bound: Vec<OutputDestination>,
-        launch: &LaunchArguments,
+        launch: &BatchLaunchArguments,
     ) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let allocated = context.enqueue();
         if allocated.is_err() || engine.inputs.iter().chain(&engine.outputs).any(|tensor| tensor.on_host) {
@@ -190,7 +194,7 @@ impl TensorIndexMapping {
         self.outputs.iter().zip(launch.wanted).map(take).collect()
     }
 
-    fn host_output(&self, output: &EngineTensor, shape: &Shape, words: &[u64]) -> Result<HostOrDeviceTensor> {
+    fn host_output(&self, output: &EngineTensorInfo, shape: &Shape, words: &[u64]) -> Result<HostOrDeviceTensor> {
         let mut bytes: Vec<u8> =
             words.iter().flat_map(|word| word.to_le_bytes()).take(byte_size(output, shape)?).collect();
         let mut shape = shape.clone();
@@ -207,7 +211,7 @@ impl TensorIndexMapping {
 }
 
 impl GpuModel for TensorRtInstance {
-    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+    fn launch(&mut self, launch: &BatchLaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let (prepared_inputs, position) = self.prepare(launch)?;
         let engine = &self.opened.engine;
         let context = &mut self.opened.contexts[position];
@@ -224,14 +228,14 @@ impl CapturableModel for TensorRtInstance {
     }
 
     /// A graph fixes its context's shapes and addresses, so it gets a context of its own.
-    fn record(&mut self, launch: &LaunchArguments) -> Result<GraphRecording> {
+    fn record(&mut self, launch: &BatchLaunchArguments) -> Result<GraphWithOutputBuffers> {
         let (prepared_inputs, position) = self.prepare(launch)?;
         let UnconfiguredInstance { engine, resources, scratch, contexts } = &self.opened;
         let device = &resources.gpu.device;
         let make_context = || -> Result<_> {
             let free_before = device.free_memory()?;
             let mut context = ExecutionContext::new(engine, resources, scratch, contexts[position].profile, true)?;
-            let allocate = |bytes| BufferLease::dedicated(device, bytes);
+            let allocate = |bytes| DeviceBufferLease::dedicated(device, bytes);
             let bound = self.mapping.bind(engine, &mut context, &prepared_inputs, launch, allocate)?;
             // The first run after a change of shapes does work that cannot be captured.
             let first = context.enqueue();
@@ -248,12 +252,13 @@ impl CapturableModel for TensorRtInstance {
         if !context.can_capture() {
             return Err(Error::unsupported("TensorRT says that this engine cannot be captured"));
         }
-        let recording = GraphRecording::capture(resources, || self.mapping.run(engine, &mut context, bound, launch))?;
+        let recording =
+            GraphWithOutputBuffers::capture(resources, || self.mapping.run(engine, &mut context, bound, launch))?;
         Ok(recording.keeping(context, bytes))
     }
 }
 
-fn byte_size(tensor: &EngineTensor, shape: &[usize]) -> Result<usize> {
+fn byte_size(tensor: &EngineTensorInfo, shape: &[usize]) -> Result<usize> {
     let bytes = element_count(shape)?.checked_mul(tensor.datatype.size().unwrap_or(1));
     bytes.ok_or_else(|| Error::invalid(format!("output '{}' would be too large", tensor.name)))
 }

@@ -1,13 +1,15 @@
 use std::sync::Arc;
 
-use nereid_backend::{ConfiguredTensors, DeclaredTensor, Instance, Instances, LogCallback, OpenedModel, Signature};
-use nereid_cuda::{DeviceAllocation, InstanceGpuResources, InstanceSpec, PipelinedInstance, Placement};
+use nereid_backend::{
+    ConfiguredTensors, DeclaredTensor, Instance, LogCallback, ModelInstances, OpenedModel, Signature,
+};
+use nereid_cuda::{DeviceAllocation, InstanceGpuResources, InstancePlacement, InstanceSpec, PipelinedInstance};
 use nereid_status::{Error, Result};
 use serde::Deserialize;
 use ts_rs::TS;
 
 use crate::context::ExecutionContext;
-use crate::engine::{Engine, EngineTensor};
+use crate::engine::{DeserializedEngine, EngineTensorInfo};
 use crate::instance::{TensorRtInstance, UnconfiguredInstance};
 
 /// How a plan is opened.
@@ -22,19 +24,19 @@ pub struct Options {
 pub fn open(instances: &[InstanceSpec], options: Options, _: &LogCallback) -> Result<Box<dyn OpenedModel>> {
     let mut opened: Vec<UnconfiguredInstance> = Vec::new();
     for InstanceSpec { file, placement, profiles } in instances {
-        let Placement::Gpu(resources) = placement else {
+        let InstancePlacement::Gpu(resources) = placement else {
             return Err(Error::invalid("TensorRT runs only on a GPU"));
         };
         let engine = match opened.iter().find(|other| other.resources.gpu.ordinal == resources.gpu.ordinal) {
             Some(other) => Arc::clone(&other.engine),
-            None => Arc::new(Engine::load(file, &resources.gpu, options.allow_host_code)?),
+            None => Arc::new(DeserializedEngine::load(file, &resources.gpu, options.allow_host_code)?),
         };
         opened.push(open_instance(engine, Arc::clone(resources), profiles.clone())?);
     }
     let first = opened.first_mut().ok_or_else(|| Error::invalid("the model has no instance to run on"))?;
     let sized_by_data = find_sized_by_data(first)?;
     let limits = opened.iter().map(max_batch_size);
-    let declare = |tensor: &EngineTensor| DeclaredTensor {
+    let declare = |tensor: &EngineTensorInfo| DeclaredTensor {
         name: tensor.name.clone(),
         datatype: Some(tensor.datatype),
         dims: Some(tensor.dims.iter().map(|&size| size.try_into().ok()).collect()),
@@ -58,7 +60,7 @@ pub fn open(instances: &[InstanceSpec], options: Options, _: &LogCallback) -> Re
 }
 
 fn open_instance(
-    engine: Arc<Engine>,
+    engine: Arc<DeserializedEngine>,
     resources: Arc<InstanceGpuResources>,
     mut profiles: Vec<usize>,
 ) -> Result<UnconfiguredInstance> {
@@ -120,7 +122,7 @@ impl OpenedModel for OpenedTensorRtModel {
         Some(self.signature.clone())
     }
 
-    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<ModelInstances> {
         let start = |opened: UnconfiguredInstance| -> Result<Box<dyn Instance>> {
             let resources = Arc::clone(&opened.resources);
             Ok(Box::new(PipelinedInstance::with_graphs(

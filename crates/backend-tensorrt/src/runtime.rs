@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::Arc;
 
-use nereid_backend::{Level, LogCallback, open_library};
+use nereid_backend::{LogCallback, LogSeverity, open_library};
 use nereid_status::{Error, Result, contain_panic};
 use parking_lot::Mutex;
 
 use crate::ffi::{self, c_string, check};
 
-static LOADED: Mutex<Option<(PathBuf, &'static ffi::Api)>> = Mutex::new(None);
+static LOADED: Mutex<Option<(PathBuf, &'static ffi::BridgeFunctionTable)>> = Mutex::new(None);
 /// TensorRT has one logger for the process, so the server that asked for it last gets its messages.
 static LOG: Mutex<Option<LogCallback>> = Mutex::new(None);
 
@@ -41,7 +41,7 @@ pub fn load_runtime(bridge: &Path, plugins: Option<&Path>, log: &LogCallback) ->
     let plugins = plugins.map(|path| c_string(path.as_os_str().as_bytes())).transpose()?;
     // SAFETY: the entry's name carries the version of its table, and the path outlives the call.
     unsafe {
-        let api: &ffi::Api = open_library(bridge)?.table(ffi::ENTRY)?;
+        let api: &ffi::BridgeFunctionTable = open_library(bridge)?.table(ffi::ENTRY)?;
         check((api.start)(forward_log, plugins.as_ref().map_or(ptr::null(), |path| path.as_ptr())))?;
         *loaded = Some((bridge.into(), api));
     }
@@ -60,14 +60,17 @@ pub fn load_plugins(library: &Path) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn api() -> Result<&'static ffi::Api> {
+pub(crate) fn api() -> Result<&'static ffi::BridgeFunctionTable> {
     LOADED.lock().as_ref().map(|&(_, api)| api).ok_or_else(|| Error::internal("TensorRT has not been loaded"))
 }
 
 unsafe extern "C" fn forward_log(severity: i32, message: *const c_char) {
     // SAFETY: the bridge passes a C string.
     let message = unsafe { ffi::text(message) };
-    let level = [Level::Error, Level::Error, Level::Warning].get(severity as usize).copied().unwrap_or(Level::Verbose);
+    let level = [LogSeverity::Error, LogSeverity::Error, LogSeverity::Warning]
+        .get(severity as usize)
+        .copied()
+        .unwrap_or(LogSeverity::Verbose);
     let _ = contain_panic(|| {
         if let Some(log) = &*LOG.lock() {
             log(level, &format!("TensorRT: {message}"));

@@ -31,14 +31,14 @@ __attribute__((weak, visibility("default"))) int32_t aoti_torch_create_cuda_stre
 __attribute__((weak, visibility("default"))) int32_t aoti_torch_delete_cuda_stream_guard(CUDAStreamGuardOpaque*);
 }
 
-struct NereidModule {
+struct NereidScriptOrAotiModel {
   int32_t device;
-  NereidModuleSettings settings;
+  NereidExecutionSettings settings;
   NereidWarningCallback log;
 
   // These fields are for a TorchScript model.
   torch::jit::Module script;
-  std::vector<NereidArgument> arguments;
+  std::vector<NereidForwardParameter> arguments;
   std::deque<std::string> texts;
   std::string operators;
 
@@ -54,7 +54,7 @@ struct NereidForwardResult {
     std::string data;
   };
 
-  const NereidModule* module;
+  const NereidScriptOrAotiModel* module;
   void* stream;
   bool is_dictionary = false;
   std::vector<c10::IValue> values;
@@ -101,7 +101,7 @@ class CudaStreamScope {
 
 // The thread-local state in which a module's work is queued.
 struct ForwardCallGuards {
-  ForwardCallGuards(const NereidModule& module, void* stream)
+  ForwardCallGuards(const NereidScriptOrAotiModel& module, void* stream)
       : warnings(module.log),
         on_stream(stream, module.device),
         inference_mode(module.settings.inference_mode != 0),
@@ -115,7 +115,7 @@ struct ForwardCallGuards {
 };
 
 // Applies the settings that are process-wide in libtorch. The model that ran last decides them.
-void apply_switches(const NereidModuleSettings& settings) {
+void apply_switches(const NereidExecutionSettings& settings) {
   if (settings.cudnn >= 0) at::globalContext().setUserEnabledCuDNN(settings.cudnn);
   if (settings.jit_executor >= 0) torch::jit::getExecutorMode() = settings.jit_executor;
   if (settings.jit_profiling >= 0) torch::jit::getProfilingMode() = settings.jit_profiling;
@@ -124,7 +124,7 @@ void apply_switches(const NereidModuleSettings& settings) {
 
 // Sizes the calling thread's OpenMP pool. Each calling thread has its own, which libtorch would size for the whole
 // host.
-void apply_intra_op_threads(const NereidModuleSettings& settings, int32_t share) {
+void apply_intra_op_threads(const NereidExecutionSettings& settings, int32_t share) {
   const int32_t current = at::get_num_threads();
   // libtorch's default, from OMP_NUM_THREADS or the number of physical cores.
   static const int32_t most = current;
@@ -132,7 +132,7 @@ void apply_intra_op_threads(const NereidModuleSettings& settings, int32_t share)
   if (wanted != current) at::set_num_threads(wanted);
 }
 
-void apply_inter_op_threads(const NereidModuleSettings& settings) {
+void apply_inter_op_threads(const NereidExecutionSettings& settings) {
   if (settings.inter_op_threads <= 0) return;
   if (guarded([&] { at::set_num_interop_threads(settings.inter_op_threads); }) &&
       static_cast<int32_t>(at::get_num_interop_threads()) != settings.inter_op_threads) {
@@ -156,7 +156,7 @@ NereidArgumentKind kind_of(const c10::TypePtr& type) {
 }
 
 // Copies an input, because a model may write to its inputs or keep them.
-at::Tensor to_tensor(const NereidTensor& input) {
+at::Tensor to_tensor(const NereidTensorView& input) {
   at::IntArrayRef shape(input.shape, input.rank);
   auto options = at::TensorOptions(kScalarTypes[input.datatype]).device(to_device(input.device));
   if (input.byte_size == 0) return at::empty(shape, options);
@@ -167,7 +167,7 @@ at::Tensor to_tensor(const NereidTensor& input) {
       .clone();
 }
 
-c10::List<std::string> to_strings(const NereidTensor& input) {
+c10::List<std::string> to_strings(const NereidTensorView& input) {
   c10::List<std::string> strings;
   const char* at = static_cast<const char*>(input.data);
   for (const char* end = at + input.byte_size; at < end;) {
@@ -179,7 +179,8 @@ c10::List<std::string> to_strings(const NereidTensor& input) {
   return strings;
 }
 
-void add_argument(torch::jit::Kwargs& arguments, const NereidArgument& argument, const NereidInput& input) {
+void add_argument(torch::jit::Kwargs& arguments, const NereidForwardParameter& argument,
+    const NereidForwardInput& input) {
   c10::IValue& value = arguments[argument.name];
   if (argument.kind == NEREID_DICTIONARY) {
     if (value.isNone()) value = c10::Dict<std::string, at::Tensor>();
@@ -221,7 +222,7 @@ void flatten(NereidForwardResult& result, const c10::IValue& value, const std::s
   }
 }
 
-NereidTensor take_strings(NereidForwardResult& result, c10::ArrayRef<c10::IValue> elements) {
+NereidTensorView take_strings(NereidForwardResult& result, c10::ArrayRef<c10::IValue> elements) {
   auto& strings = result.strings.emplace_back(NereidForwardResult::Strings{static_cast<int64_t>(elements.size()), {}});
   for (const auto& element : elements) {
     auto length = static_cast<uint32_t>(element.toStringRef().size());
@@ -231,7 +232,7 @@ NereidTensor take_strings(NereidForwardResult& result, c10::ArrayRef<c10::IValue
 }
 
 // Copies an output, because a model may return a buffer that its next run overwrites.
-NereidTensor take_tensor(NereidForwardResult& result, const at::Tensor& value) {
+NereidTensorView take_tensor(NereidForwardResult& result, const at::Tensor& value) {
   auto type = std::find(std::begin(kScalarTypes), std::end(kScalarTypes), value.scalar_type());
   TORCH_CHECK(type != std::end(kScalarTypes), "the protocol has no type for ", value.scalar_type());
   int32_t device = value.is_cuda() && value.get_device() == result.module->device ? result.module->device : NEREID_HOST;
@@ -241,7 +242,7 @@ NereidTensor take_tensor(NereidForwardResult& result, const at::Tensor& value) {
   return {datatype, device, copy.sizes().size(), copy.sizes().data(), copy.data_ptr(), copy.nbytes()};
 }
 
-void load_script(NereidModule& module, const char* path) {
+void load_script(NereidScriptOrAotiModel& module, const char* path) {
   auto target = module.device == NEREID_AS_SAVED ? std::nullopt : std::optional(to_device(module.device));
   module.script = torch::jit::load(path, target);
   module.script.eval();
@@ -254,7 +255,7 @@ void load_script(NereidModule& module, const char* path) {
   }
 }
 
-void load_package(NereidModule& module, const char* path) {
+void load_package(NereidScriptOrAotiModel& module, const char* path) {
 #if NEREID_TORCH_SINCE(2, 8)
   auto index = static_cast<c10::DeviceIndex>(std::max(module.device, -1));
   auto loader = std::make_shared<torch::inductor::AOTIModelPackageLoader>(path, "model", false, module.settings.runners, index);
@@ -270,13 +271,13 @@ void release_cached_memory(int32_t device) {
   if (device != NEREID_HOST) guarded(nereid_empty_cache);
 }
 
-const char* load(const char* path, bool is_package, int32_t device, NereidModuleSettings settings, NereidWarningCallback log,
-                 NereidModule** out) {
+const char* load(const char* path, bool is_package, int32_t device, NereidExecutionSettings settings,
+                 NereidWarningCallback log, NereidScriptOrAotiModel** out) {
   const char* failure = guarded([&] {
     WarningForwarder warnings(log);
     apply_inter_op_threads(settings);
     apply_switches(settings);
-    auto module = std::make_unique<NereidModule>(NereidModule{device, settings, log});
+    auto module = std::make_unique<NereidScriptOrAotiModel>(NereidScriptOrAotiModel{device, settings, log});
     is_package ? load_package(*module, path) : load_script(*module, path);
     // Wait for the weights, which are copied on the default stream. The instance's own stream would not wait for it.
     if (device >= 0) at::empty({1}, at::TensorOptions(to_device(device))).zero_().cpu();
@@ -287,13 +288,13 @@ const char* load(const char* path, bool is_package, int32_t device, NereidModule
   return failure;
 }
 
-void free_module(NereidModule* module) {
+void free_module(NereidScriptOrAotiModel* module) {
   const int32_t device = module->device;
   delete module;
   release_cached_memory(device);
 }
 
-c10::IValue call(NereidModule& module, c10::ArrayRef<NereidInput> inputs, void* stream) {
+c10::IValue call(NereidScriptOrAotiModel& module, c10::ArrayRef<NereidForwardInput> inputs, void* stream) {
   if (module.package) {
     std::vector<at::Tensor> tensors(inputs.size());
     for (const auto& input : inputs) tensors.at(input.argument) = to_tensor(input.tensor);
@@ -304,8 +305,8 @@ c10::IValue call(NereidModule& module, c10::ArrayRef<NereidInput> inputs, void* 
   return module.script.forward({}, arguments);
 }
 
-const char* forward(NereidModule* module, const NereidInput* inputs, size_t count, void* stream, int32_t cores,
-                    NereidForwardResult** out) {
+const char* forward(NereidScriptOrAotiModel* module, const NereidForwardInput* inputs, size_t count, void* stream,
+                    int32_t cores, NereidForwardResult** out) {
   return guarded([&] {
     ForwardCallGuards running(*module, stream);
     apply_switches(module->settings);
@@ -321,7 +322,7 @@ const char* forward(NereidModule* module, const NereidInput* inputs, size_t coun
   });
 }
 
-const char* take(NereidForwardResult* result, size_t index, NereidTensor* tensor) {
+const char* take(NereidForwardResult* result, size_t index, NereidTensorView* tensor) {
   return guarded([&] {
     ForwardCallGuards running(*result->module, result->stream);
     const c10::IValue& value = result->values.at(index);
@@ -345,11 +346,11 @@ const NereidTorchApi* nereid_torch_api_v3() {
       .load = load,
       .free_module = free_module,
       .arguments =
-          [](const NereidModule* module, size_t* count) {
+          [](const NereidScriptOrAotiModel* module, size_t* count) {
             *count = module->arguments.size();
             return module->arguments.data();
           },
-      .operators = [](const NereidModule* module) { return module->operators.c_str(); },
+      .operators = [](const NereidScriptOrAotiModel* module) { return module->operators.c_str(); },
       .forward = forward,
       .keys =
           [](const NereidForwardResult* result, size_t* count, bool* is_dictionary) {
@@ -359,12 +360,12 @@ const NereidTorchApi* nereid_torch_api_v3() {
           },
       .take = take,
       .free_result = [](NereidForwardResult* result) { delete result; },
-      .call_spec = [](const NereidModule* module,
+      .call_spec = [](const NereidScriptOrAotiModel* module,
                       size_t which) { return which < module->call_spec.size() ? module->call_spec[which].c_str() : nullptr; },
-      .package_device = [](const NereidModule* module) { return module->package_device.c_str(); },
+      .package_device = [](const NereidScriptOrAotiModel* module) { return module->package_device.c_str(); },
       .graph_memory = nereid_graph_memory,
       .release_stream = nereid_release_stream,
-      .watch_blocks = WatchedAllocator::install,
+      .watch_blocks = HookedCpuAllocator::install,
   };
   return &api;
 }

@@ -62,7 +62,7 @@ void nereid_release_stream(void* stream) {
 
 #ifdef NEREID_CUDA_HEADERS
 
-struct NereidGraphPool {
+struct NereidCudaGraphPool {
   c10::DeviceIndex device;
   decltype(at::cuda::graph_pool_handle()) id;
   // Each `enter` takes a reference to the pool.
@@ -79,7 +79,7 @@ void mark_capture(Allocator* allocator, c10::DeviceIndex device, bool begins) {
   }
 }
 
-const char* enter(NereidGraphPool* pool, void* stream) {
+const char* enter(NereidCudaGraphPool* pool, void* stream) {
   return guarded([&] {
     auto* allocator = c10::cuda::CUDACachingAllocator::get();
     allocator->beginAllocateToPool(pool->device, pool->id, [stream](cudaStream_t other) { return other == stream; });
@@ -88,7 +88,7 @@ const char* enter(NereidGraphPool* pool, void* stream) {
   });
 }
 
-const char* leave(NereidGraphPool* pool) {
+const char* leave(NereidCudaGraphPool* pool) {
   return guarded([&] {
     auto* allocator = c10::cuda::CUDACachingAllocator::get();
     mark_capture(allocator, pool->device, false);
@@ -96,7 +96,7 @@ const char* leave(NereidGraphPool* pool) {
   });
 }
 
-const char* pool_bytes(const NereidGraphPool* pool, size_t* bytes) {
+const char* pool_bytes(const NereidCudaGraphPool* pool, size_t* bytes) {
   return guarded([&] {
     *bytes = 0;
     if (pool->references == 0) return;
@@ -106,7 +106,7 @@ const char* pool_bytes(const NereidGraphPool* pool, size_t* bytes) {
   });
 }
 
-void free_pool(NereidGraphPool* pool) {
+void free_pool(NereidCudaGraphPool* pool) {
   guarded([&] {
     if (pool->references == 0) return;
     while (pool->references-- > 0) c10::cuda::CUDACachingAllocator::get()->releasePool(pool->device, pool->id);
@@ -117,10 +117,10 @@ void free_pool(NereidGraphPool* pool) {
 
 }  // namespace
 
-const NereidGraphMemoryApi* nereid_graph_memory() {
-  static const NereidGraphMemoryApi api = {
-      .create = [](int32_t device) { return new NereidGraphPool{static_cast<c10::DeviceIndex>(device), at::cuda::graph_pool_handle()}; },
-      .enter = enter,
+const NereidCudaGraphPoolApi* nereid_graph_memory() {
+  static const NereidCudaGraphPoolApi api = {
+      .create = [](int32_t device) { return new NereidCudaGraphPool{static_cast<c10::DeviceIndex>(device),
+      at::cuda::graph_pool_handle()}; }, .enter = enter,
       .leave = leave,
       .bytes = pool_bytes,
       .free = free_pool,
@@ -130,6 +130,6 @@ const NereidGraphMemoryApi* nereid_graph_memory() {
 
 #else
 
-const NereidGraphMemoryApi* nereid_graph_memory() { return nullptr; }
+const NereidCudaGraphPoolApi* nereid_graph_memory() { return nullptr; }
 
 #endif

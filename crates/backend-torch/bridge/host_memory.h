@@ -10,11 +10,11 @@
 #include "bridge.h"
 #include "guarded.h"
 
-class WatchedAllocator final : public c10::Allocator {
+class HookedCpuAllocator final : public c10::Allocator {
  public:
   static void install(NereidAllocationHooks watcher) {
     watcher_ = watcher;
-    c10::SetCPUAllocator(new WatchedAllocator);
+    c10::SetCPUAllocator(new HookedCpuAllocator);
   }
 
 #if NEREID_TORCH_SINCE(2, 3)

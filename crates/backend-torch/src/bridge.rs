@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::ffi;
 
-static LOADED: Mutex<Option<(PathBuf, &'static ffi::Api)>> = Mutex::new(None);
+static LOADED: Mutex<Option<(PathBuf, &'static ffi::BridgeFunctionTable)>> = Mutex::new(None);
 
 /// Opens a compiled bridge, and libtorch with it. A process can hold only one, so later calls must name the same file.
 pub fn load_runtime(bridge: &Path) -> Result<RuntimeInfo> {
@@ -17,7 +17,7 @@ pub fn load_runtime(bridge: &Path) -> Result<RuntimeInfo> {
         Some(_) => return Err(Error::unavailable("this process already uses another PyTorch, and can hold only one")),
         None => {
             // SAFETY: the entry's name carries the version of its table.
-            let api: &ffi::Api = unsafe { open_library(bridge)?.table(ffi::ENTRY) }?;
+            let api: &ffi::BridgeFunctionTable = unsafe { open_library(bridge)?.table(ffi::ENTRY) }?;
             // The bridge's allocator sees tensors. The scratch memory of oneDNN and FBGEMM bypasses it, so it needs
             // these hooks.
             watch_allocations(&["libtorch_cpu."])?;
@@ -30,6 +30,6 @@ pub fn load_runtime(bridge: &Path) -> Result<RuntimeInfo> {
     Ok(RuntimeInfo { version, has_cuda: (api.has_cuda)() })
 }
 
-pub(crate) fn api() -> Result<&'static ffi::Api> {
+pub(crate) fn api() -> Result<&'static ffi::BridgeFunctionTable> {
     LOADED.lock().as_ref().map(|&(_, api)| api).ok_or_else(|| Error::internal("PyTorch has not been loaded"))
 }

@@ -14,12 +14,12 @@ pub(crate) const DATATYPES: [DataType; 14] = {
 };
 
 pub(crate) type ErrorMessagePtr = *const c_char;
-pub(crate) type Module = c_void;
-pub(crate) type ForwardResult = c_void;
-pub(crate) type GraphPool = c_void;
+pub(crate) type OpaqueLoadedModel = c_void;
+pub(crate) type OpaqueForwardResult = c_void;
+pub(crate) type OpaqueCudaGraphPool = c_void;
 
 #[repr(C)]
-pub(crate) struct Tensor {
+pub(crate) struct TensorView {
     pub(crate) datatype: i32,
     pub(crate) device: i32,
     pub(crate) rank: usize,
@@ -40,12 +40,12 @@ pub(crate) struct ForwardParameter {
 pub(crate) struct ForwardInput {
     pub(crate) argument: usize,
     pub(crate) key: *const c_char,
-    pub(crate) tensor: Tensor,
+    pub(crate) tensor: TensorView,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub(crate) struct ModuleSettings {
+pub(crate) struct ExecutionSettings {
     pub(crate) inference_mode: i32,
     pub(crate) optimized_execution: i32,
     pub(crate) cudnn: i32,
@@ -65,12 +65,12 @@ pub(crate) struct WarningCallback {
 }
 
 #[repr(C)]
-pub(crate) struct GraphMemoryApi {
-    pub(crate) create: extern "C" fn(i32) -> *mut GraphPool,
-    pub(crate) enter: unsafe extern "C" fn(*mut GraphPool, *mut c_void) -> ErrorMessagePtr,
-    pub(crate) leave: unsafe extern "C" fn(*mut GraphPool) -> ErrorMessagePtr,
-    pub(crate) bytes: unsafe extern "C" fn(*const GraphPool, *mut usize) -> ErrorMessagePtr,
-    pub(crate) free: unsafe extern "C" fn(*mut GraphPool),
+pub(crate) struct CudaGraphPoolApi {
+    pub(crate) create: extern "C" fn(i32) -> *mut OpaqueCudaGraphPool,
+    pub(crate) enter: unsafe extern "C" fn(*mut OpaqueCudaGraphPool, *mut c_void) -> ErrorMessagePtr,
+    pub(crate) leave: unsafe extern "C" fn(*mut OpaqueCudaGraphPool) -> ErrorMessagePtr,
+    pub(crate) bytes: unsafe extern "C" fn(*const OpaqueCudaGraphPool, *mut usize) -> ErrorMessagePtr,
+    pub(crate) free: unsafe extern "C" fn(*mut OpaqueCudaGraphPool),
 }
 
 #[repr(C)]
@@ -80,34 +80,34 @@ pub(crate) struct AllocationHooks {
 }
 
 #[repr(C)]
-pub(crate) struct Api {
+pub(crate) struct BridgeFunctionTable {
     pub(crate) version: extern "C" fn() -> *const c_char,
     pub(crate) has_cuda: extern "C" fn() -> bool,
     pub(crate) load: unsafe extern "C" fn(
         *const c_char,
         bool,
         i32,
-        ModuleSettings,
+        ExecutionSettings,
         WarningCallback,
-        *mut *mut Module,
+        *mut *mut OpaqueLoadedModel,
     ) -> ErrorMessagePtr,
-    pub(crate) free_module: unsafe extern "C" fn(*mut Module),
-    pub(crate) arguments: unsafe extern "C" fn(*const Module, *mut usize) -> *const ForwardParameter,
-    pub(crate) operators: unsafe extern "C" fn(*const Module) -> *const c_char,
+    pub(crate) free_module: unsafe extern "C" fn(*mut OpaqueLoadedModel),
+    pub(crate) arguments: unsafe extern "C" fn(*const OpaqueLoadedModel, *mut usize) -> *const ForwardParameter,
+    pub(crate) operators: unsafe extern "C" fn(*const OpaqueLoadedModel) -> *const c_char,
     pub(crate) forward: unsafe extern "C" fn(
-        *mut Module,
+        *mut OpaqueLoadedModel,
         *const ForwardInput,
         usize,
         *mut c_void,
         i32,
-        *mut *mut ForwardResult,
+        *mut *mut OpaqueForwardResult,
     ) -> ErrorMessagePtr,
-    pub(crate) keys: unsafe extern "C" fn(*const ForwardResult, *mut usize, *mut bool) -> *const *const c_char,
-    pub(crate) take: unsafe extern "C" fn(*mut ForwardResult, usize, *mut Tensor) -> ErrorMessagePtr,
-    pub(crate) free_result: unsafe extern "C" fn(*mut ForwardResult),
-    pub(crate) call_spec: unsafe extern "C" fn(*const Module, usize) -> *const c_char,
-    pub(crate) package_device: unsafe extern "C" fn(*const Module) -> *const c_char,
-    pub(crate) graph_memory: extern "C" fn() -> *const GraphMemoryApi,
+    pub(crate) keys: unsafe extern "C" fn(*const OpaqueForwardResult, *mut usize, *mut bool) -> *const *const c_char,
+    pub(crate) take: unsafe extern "C" fn(*mut OpaqueForwardResult, usize, *mut TensorView) -> ErrorMessagePtr,
+    pub(crate) free_result: unsafe extern "C" fn(*mut OpaqueForwardResult),
+    pub(crate) call_spec: unsafe extern "C" fn(*const OpaqueLoadedModel, usize) -> *const c_char,
+    pub(crate) package_device: unsafe extern "C" fn(*const OpaqueLoadedModel) -> *const c_char,
+    pub(crate) graph_memory: extern "C" fn() -> *const CudaGraphPoolApi,
     pub(crate) release_stream: unsafe extern "C" fn(*mut c_void),
     pub(crate) watch_blocks: extern "C" fn(AllocationHooks),
 }

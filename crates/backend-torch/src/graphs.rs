@@ -4,7 +4,7 @@
 
 use std::ffi::c_void;
 
-use nereid_cuda::StreamId;
+use nereid_cuda::RawStreamHandle;
 use nereid_status::Result;
 
 use crate::module::check;
@@ -26,8 +26,8 @@ pub(crate) fn obstacle(operators: &[String]) -> Option<String> {
 
 /// The memory pool of one instance's CUDA graphs. Drop it after the graphs.
 pub(crate) struct CudaGraphMemoryPool {
-    api: &'static ffi::GraphMemoryApi,
-    raw: *mut ffi::GraphPool,
+    api: &'static ffi::CudaGraphPoolApi,
+    raw: *mut ffi::OpaqueCudaGraphPool,
     device: i32,
 }
 
@@ -54,7 +54,7 @@ impl CudaGraphMemoryPool {
     }
 
     /// Calls `capture`, during which torch allocates for `stream` from this pool.
-    pub(crate) fn during<T>(&self, stream: StreamId, capture: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(crate) fn during<T>(&self, stream: RawStreamHandle, capture: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the pool is alive, and each `enter` gets its `leave`.
         unsafe {
             check((self.api.enter)(self.raw, stream.0 as *mut c_void), "PyTorch")?;

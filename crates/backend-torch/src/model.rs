@@ -2,12 +2,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nereid_backend::{
-    BlockingInstance, BlockingModel, ConfiguredTensor, ConfiguredTensors, Instance, Instances, Level, LogCallback,
-    OpenedModel, RunMemoryLimit, open_library,
+    BlockingInstance, BlockingModel, ConfiguredTensor, ConfiguredTensors, Instance, LogCallback, LogSeverity,
+    ModelInstances, OpenedModel, RunMemoryLimit, open_library,
 };
 use nereid_cuda::{
-    CapturableModel, GpuModel, GraphRecording, HostOrDeviceTensor, InstanceSpec, LaunchArguments, PipelinedInstance,
-    Placement, StreamId, on_host,
+    BatchLaunchArguments, CapturableModel, GpuModel, GraphWithOutputBuffers, HostOrDeviceTensor, InstancePlacement,
+    InstanceSpec, PipelinedInstance, RawStreamHandle, on_host,
 };
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
@@ -15,9 +15,9 @@ use serde::Deserialize;
 use ts_rs::TS;
 
 use crate::graphs::{self, CudaGraphMemoryPool};
-use crate::module::Module;
-use crate::naming::{InputBinding, bind_inputs, bind_outputs};
-use crate::package::{InputConstraints, read_limits, read_source};
+use crate::module::ScriptOrAotiModel;
+use crate::naming::{ForwardArgumentBinding, bind_inputs, bind_outputs};
+use crate::package::{InputTypeAndSizeBounds, read_limits, read_source};
 use crate::{ffi, rows};
 
 /// How a model is loaded and run. `None` keeps libtorch's default for a setting.
@@ -46,9 +46,9 @@ pub struct Options {
 }
 
 impl Options {
-    fn settings(&self, runners: usize) -> ffi::ModuleSettings {
+    fn settings(&self, runners: usize) -> ffi::ExecutionSettings {
         let switch = |value: Option<bool>| value.map_or(-1, i32::from);
-        ffi::ModuleSettings {
+        ffi::ExecutionSettings {
             inference_mode: self.inference_mode.into(),
             optimized_execution: self.optimized_execution.into(),
             cudnn: switch(self.cudnn),
@@ -69,22 +69,24 @@ pub fn open(instances: &[InstanceSpec], options: Options, log: &LogCallback) -> 
     }
     let first = &instances.first().ok_or_else(|| Error::invalid("the model has no instance to run on"))?.file;
     let run_limit = RunMemoryLimit::new(options.max_run_bytes, first);
-    let mut loaded: Vec<(Placement, Arc<Module>)> = Vec::new();
+    let mut loaded: Vec<(InstancePlacement, Arc<ScriptOrAotiModel>)> = Vec::new();
     for InstanceSpec { file, placement, .. } in instances {
-        let shares_with = |other: &Placement| options.share_weights && device(other) == device(placement);
+        let shares_with = |other: &InstancePlacement| options.share_weights && device(other) == device(placement);
         let users = instances.iter().filter(|other| shares_with(&other.placement)).count().max(1);
-        let settings =
-            options.settings(users * if matches!(placement, Placement::Gpu(_)) { PipelinedInstance::DEPTH } else { 1 });
+        let settings = options.settings(
+            users * if matches!(placement, InstancePlacement::Gpu(_)) { PipelinedInstance::DEPTH } else { 1 },
+        );
         let module = match loaded.iter().find(|(other, _)| shares_with(other)) {
             Some((_, module)) => Arc::clone(module),
             None => Arc::new(
-                run_limit.load(1, || Module::load(file, options.is_package, device(placement), settings, log))?,
+                run_limit
+                    .load(1, || ScriptOrAotiModel::load(file, options.is_package, device(placement), settings, log))?,
             ),
         };
         loaded.push((placement.clone(), module));
     }
     let operators = loaded.first().map(|(_, module)| module.operators()).unwrap_or_default();
-    log(Level::Verbose, &format!("the model uses: {}", operators.join(", ")));
+    log(LogSeverity::Verbose, &format!("the model uses: {}", operators.join(", ")));
     let obstacle =
         options.clean_cache.then(|| "ENABLE_CACHE_CLEANING is on".into()).or_else(|| graphs::obstacle(&operators));
     let source = if options.is_package { read_source(first) } else { String::new() };
@@ -94,18 +96,18 @@ pub fn open(instances: &[InstanceSpec], options: Options, log: &LogCallback) -> 
     Ok(Box::new(OpenedTorchModel { loaded, limits, run_limit, mixes_rows, row_doubt, obstacle }))
 }
 
-fn device(placement: &Placement) -> i32 {
+fn device(placement: &InstancePlacement) -> i32 {
     match placement {
-        Placement::Cpu => ffi::HOST,
-        Placement::Model => ffi::AS_SAVED,
-        Placement::Gpu(resources) => resources.gpu.ordinal as i32,
+        InstancePlacement::Cpu => ffi::HOST,
+        InstancePlacement::Model => ffi::AS_SAVED,
+        InstancePlacement::Gpu(resources) => resources.gpu.ordinal as i32,
     }
 }
 
 struct OpenedTorchModel {
-    loaded: Vec<(Placement, Arc<Module>)>,
+    loaded: Vec<(InstancePlacement, Arc<ScriptOrAotiModel>)>,
     /// The type and shape that an AOTInductor package was compiled for, for each argument.
-    limits: Vec<InputConstraints>,
+    limits: Vec<InputTypeAndSizeBounds>,
     run_limit: RunMemoryLimit,
     mixes_rows: Option<String>,
     row_doubt: Option<String>,
@@ -121,8 +123,8 @@ impl OpenedModel for OpenedTorchModel {
         self.row_doubt.clone()
     }
 
-    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
-        let bind = |(placement, module): (Placement, Arc<Module>)| -> Result<Box<dyn Instance>> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<ModelInstances> {
+        let bind = |(placement, module): (InstancePlacement, Arc<ScriptOrAotiModel>)| -> Result<Box<dyn Instance>> {
             let slots = bind_inputs(&io.inputs, &module.arguments())?;
             let limits: Vec<_> =
                 slots.iter().map(|slot| self.limits.get(slot.argument).cloned().unwrap_or_default()).collect();
@@ -134,19 +136,19 @@ impl OpenedModel for OpenedTorchModel {
                 TorchInstance { module, slots, limits, run_limit: self.run_limit.clone(), outputs: io.outputs.clone() };
             Ok(match placement {
                 // A package gets no CUDA graphs, since its compiled code already launches with little overhead.
-                Placement::Gpu(resources) if bound.module.is_package() => {
+                InstancePlacement::Gpu(resources) if bound.module.is_package() => {
                     let stream = resources.compute.id();
-                    Box::new(PipelinedInstance::new(resources, GpuInstance { bound, stream })?)
+                    Box::new(PipelinedInstance::new(resources, TorchInstanceWithStream { bound, stream })?)
                 }
-                Placement::Gpu(resources) => {
+                InstancePlacement::Gpu(resources) => {
                     let pool = CudaGraphMemoryPool::new(resources.gpu.ordinal as i32)?;
-                    let plain = GpuInstance { bound, stream: resources.compute.id() };
+                    let plain = TorchInstanceWithStream { bound, stream: resources.compute.id() };
                     Box::new(PipelinedInstance::with_graphs(
                         resources,
-                        CudaGraphInstance { pool, plain, obstacle: self.obstacle.clone() },
+                        GraphCapturableInstance { pool, plain, obstacle: self.obstacle.clone() },
                     )?)
                 }
-                Placement::Cpu | Placement::Model => Box::new(BlockingInstance(bound)),
+                InstancePlacement::Cpu | InstancePlacement::Model => Box::new(BlockingInstance(bound)),
             })
         };
         self.loaded.into_iter().map(bind).collect()
@@ -155,9 +157,9 @@ impl OpenedModel for OpenedTorchModel {
 
 /// One instance: a module, with the config's tensors matched to its arguments.
 struct TorchInstance {
-    module: Arc<Module>,
-    slots: Vec<InputBinding>,
-    limits: Vec<InputConstraints>,
+    module: Arc<ScriptOrAotiModel>,
+    slots: Vec<ForwardArgumentBinding>,
+    limits: Vec<InputTypeAndSizeBounds>,
     run_limit: RunMemoryLimit,
     outputs: Vec<ConfiguredTensor>,
 }
@@ -167,7 +169,7 @@ impl TorchInstance {
         &self,
         inputs: &[Option<HostOrDeviceTensor>],
         wanted: &[bool],
-        stream: Option<StreamId>,
+        stream: Option<RawStreamHandle>,
     ) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         for ((slot, limits), input) in self.slots.iter().zip(&self.limits).zip(inputs) {
             if let Some(input) = input {
@@ -191,18 +193,18 @@ impl BlockingModel for TorchInstance {
 }
 
 /// An instance on a GPU, with its compute stream.
-struct GpuInstance {
+struct TorchInstanceWithStream {
     bound: TorchInstance,
-    stream: StreamId,
+    stream: RawStreamHandle,
 }
 
-impl GpuModel for GpuInstance {
-    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+impl GpuModel for TorchInstanceWithStream {
+    fn launch(&mut self, launch: &BatchLaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         self.bound.run(launch.inputs, launch.wanted, Some(self.stream))
     }
 }
 
-impl Drop for GpuInstance {
+impl Drop for TorchInstanceWithStream {
     fn drop(&mut self) {
         // SAFETY: a pipeline drops its kernel on the thread that launched, after its work and its graphs.
         unsafe { self.bound.module.release_stream(self.stream) }
@@ -210,29 +212,29 @@ impl Drop for GpuInstance {
 }
 
 /// A TorchScript instance on a GPU, which can be captured as CUDA graphs.
-struct CudaGraphInstance {
+struct GraphCapturableInstance {
     pool: Option<CudaGraphMemoryPool>,
-    plain: GpuInstance,
+    plain: TorchInstanceWithStream,
     obstacle: Option<String>,
 }
 
 const NO_HEADERS: &str = "the bridge to PyTorch was built without CUDA's headers; set CUDA_HOME to a toolkit";
 
-impl GpuModel for CudaGraphInstance {
-    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+impl GpuModel for GraphCapturableInstance {
+    fn launch(&mut self, launch: &BatchLaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         self.plain.launch(launch)
     }
 }
 
-impl CapturableModel for CudaGraphInstance {
+impl CapturableModel for GraphCapturableInstance {
     fn obstacle(&self) -> Option<String> {
         self.obstacle.clone().or_else(|| self.pool.is_none().then(|| NO_HEADERS.into()))
     }
 
-    fn record(&mut self, launch: &LaunchArguments) -> Result<GraphRecording> {
+    fn record(&mut self, launch: &BatchLaunchArguments) -> Result<GraphWithOutputBuffers> {
         let pool = self.pool.as_ref().ok_or_else(|| Error::unsupported(NO_HEADERS))?;
         pool.during(launch.resources.compute.id(), || {
-            GraphRecording::capture(launch.resources, || self.plain.launch(launch))
+            GraphWithOutputBuffers::capture(launch.resources, || self.plain.launch(launch))
         })
     }
 

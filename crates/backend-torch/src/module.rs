@@ -6,18 +6,18 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{mem, ptr, slice};
 
-use nereid_backend::{Level, LogCallback, core_share};
-use nereid_cuda::{DeviceTensor, HostOrDeviceTensor, StreamId};
+use nereid_backend::{LogCallback, LogSeverity, core_share};
+use nereid_cuda::{DeviceTensor, HostOrDeviceTensor, RawStreamHandle};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::{Bytes, Shape, Tensor};
 
-use crate::naming::{ForwardParameter, InputBinding, OutputKeys, ParameterKind};
+use crate::naming::{ForwardArgumentBinding, ForwardParameter, OutputKeys, ParameterKind};
 use crate::{bridge, call_spec, ffi};
 
 /// A loaded TorchScript model or AOTInductor package.
-pub(crate) struct Module {
-    api: &'static ffi::Api,
-    raw: *mut ffi::Module,
+pub(crate) struct ScriptOrAotiModel {
+    api: &'static ffi::BridgeFunctionTable,
+    raw: *mut ffi::OpaqueLoadedModel,
     device: i32,
     /// The paths of an AOTInductor package's inputs and outputs.
     package: Option<(Vec<String>, Vec<String>)>,
@@ -26,9 +26,9 @@ pub(crate) struct Module {
 }
 
 // SAFETY: the bridge lets a module be used from several threads at once.
-unsafe impl Send for Module {}
+unsafe impl Send for ScriptOrAotiModel {}
 // SAFETY: as above.
-unsafe impl Sync for Module {}
+unsafe impl Sync for ScriptOrAotiModel {}
 
 /// Fails unless a package that was compiled for `compiled_for` can run on `device`, which is negative for the CPU.
 fn check_package_device(compiled_for: &str, device: i32) -> Result<()> {
@@ -41,12 +41,12 @@ fn check_package_device(compiled_for: &str, device: i32) -> Result<()> {
         .with_help(format!("write `instance_group {{ kind: {kind} }}`, or compile it again")))
 }
 
-impl Module {
+impl ScriptOrAotiModel {
     pub(crate) fn load(
         file: &Path,
         is_package: bool,
         device: i32,
-        settings: ffi::ModuleSettings,
+        settings: ffi::ExecutionSettings,
         log: &LogCallback,
     ) -> Result<Self> {
         let api = bridge::api()?;
@@ -120,8 +120,8 @@ impl Module {
     /// Runs the model, or on a GPU queues it, and takes the returned values that `choose` picks by their keys.
     pub(crate) fn forward<'a>(
         &self,
-        inputs: impl Iterator<Item = (&'a InputBinding, &'a HostOrDeviceTensor)>,
-        stream: Option<StreamId>,
+        inputs: impl Iterator<Item = (&'a ForwardArgumentBinding, &'a HostOrDeviceTensor)>,
+        stream: Option<RawStreamHandle>,
         choose: impl FnOnce(&OutputKeys) -> Result<Vec<Option<usize>>>,
     ) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let inputs: Vec<_> = inputs.map(|(slot, operand)| self.describe(slot, operand)).collect();
@@ -143,12 +143,12 @@ impl Module {
     ///
     /// # Safety
     /// No queued work and no graph of that stream is left.
-    pub(crate) unsafe fn release_stream(&self, stream: StreamId) {
+    pub(crate) unsafe fn release_stream(&self, stream: RawStreamHandle) {
         // SAFETY: the caller's promise.
         unsafe { (self.api.release_stream)(stream.0 as *mut c_void) }
     }
 
-    fn describe(&self, slot: &InputBinding, operand: &HostOrDeviceTensor) -> ffi::ForwardInput {
+    fn describe(&self, slot: &ForwardArgumentBinding, operand: &HostOrDeviceTensor) -> ffi::ForwardInput {
         let (datatype, device, shape, data, byte_size) = match operand {
             HostOrDeviceTensor::Host(t) => {
                 (t.datatype(), ffi::HOST, t.shape(), t.data().as_ptr().cast(), t.data().len())
@@ -160,12 +160,13 @@ impl Module {
         let datatype = ffi::DATATYPES.iter().position(|&known| known == datatype).expect("every type is listed") as i32;
         // A tensor's dimensions fit an isize, so they read the same as i64.
         const { assert!(size_of::<usize>() == size_of::<i64>()) };
-        let tensor = ffi::Tensor { datatype, device, rank: shape.len(), shape: shape.as_ptr().cast(), data, byte_size };
+        let tensor =
+            ffi::TensorView { datatype, device, rank: shape.len(), shape: shape.as_ptr().cast(), data, byte_size };
         ffi::ForwardInput { argument: slot.argument, key: slot.key.as_ptr(), tensor }
     }
 }
 
-impl Drop for Module {
+impl Drop for ScriptOrAotiModel {
     fn drop(&mut self) {
         // SAFETY: this is the handle's one owner.
         unsafe { (self.api.free_module)(self.raw) }
@@ -174,11 +175,12 @@ impl Drop for Module {
 
 /// The values that one call of `forward` returned.
 struct ForwardResult {
-    api: &'static ffi::Api,
-    raw: *mut ffi::ForwardResult,
+    api: &'static ffi::BridgeFunctionTable,
+    raw: *mut ffi::OpaqueForwardResult,
 }
 
-// SAFETY: only `Module::forward` calls into the handle. Other threads just keep it alive, and any may free it.
+// SAFETY: only `ScriptOrAotiModel::forward` calls into the handle. Other threads just keep it alive, and any may free
+// it.
 unsafe impl Send for ForwardResult {}
 // SAFETY: as above.
 unsafe impl Sync for ForwardResult {}
@@ -199,9 +201,9 @@ impl ForwardResult {
 
     fn take(self: &Arc<Self>, index: usize) -> Result<HostOrDeviceTensor> {
         // SAFETY: zeros are a valid `Tensor`, the bridge checks the index, and on success the shape has `rank` sizes.
-        // Only `Module::forward` calls this, so the module is alive.
+        // Only `ScriptOrAotiModel::forward` calls this, so the module is alive.
         let (taken, shape) = unsafe {
-            let mut taken: ffi::Tensor = mem::zeroed();
+            let mut taken: ffi::TensorView = mem::zeroed();
             check((self.api.take)(self.raw, index, &mut taken), "PyTorch execute failure")?;
             let shape: Shape = array(taken.shape, taken.rank).iter().map(|&size| size as usize).collect();
             (taken, shape)
@@ -218,7 +220,7 @@ impl ForwardResult {
                 owner: self.clone(),
             }));
         }
-        let data = Bytes::from_owner(HostOutput { _owner: Arc::clone(self), address, byte_size });
+        let data = Bytes::from_owner(HostOutputBytes { _owner: Arc::clone(self), address, byte_size });
         Tensor::new(datatype, shape, data).map(HostOrDeviceTensor::Host)
     }
 }
@@ -230,13 +232,13 @@ impl Drop for ForwardResult {
     }
 }
 
-struct HostOutput {
+struct HostOutputBytes {
     _owner: Arc<ForwardResult>,
     address: usize,
     byte_size: usize,
 }
 
-impl AsRef<[u8]> for HostOutput {
+impl AsRef<[u8]> for HostOutputBytes {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: the result owns this copy, and nothing writes to it.
         unsafe { array(self.address as *const u8, self.byte_size) }
@@ -279,7 +281,7 @@ unsafe extern "C" fn warn(context: *const c_void, message: *const c_char) {
     // SAFETY: the bridge passes back the module's log, and a C string.
     let (log, message) = unsafe { (&*context.cast::<LogCallback>(), text(message)) };
     let _ = contain_panic(|| {
-        log(Level::Warning, &format!("PyTorch: {message}"));
+        log(LogSeverity::Warning, &format!("PyTorch: {message}"));
         Ok(())
     });
 }

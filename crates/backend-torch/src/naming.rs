@@ -27,7 +27,7 @@ pub(crate) struct ForwardParameter {
 
 /// The argument of `forward` that an input is passed as, and its key if that argument is a dictionary.
 #[derive(Clone, Debug)]
-pub(crate) struct InputBinding {
+pub(crate) struct ForwardArgumentBinding {
     pub(crate) argument: usize,
     pub(crate) key: CString,
 }
@@ -38,7 +38,10 @@ pub(crate) struct OutputKeys {
     pub(crate) is_dictionary: bool,
 }
 
-pub(crate) fn bind_inputs(inputs: &[ConfiguredTensor], arguments: &[ForwardParameter]) -> Result<Vec<InputBinding>> {
+pub(crate) fn bind_inputs(
+    inputs: &[ConfiguredTensor],
+    arguments: &[ForwardParameter],
+) -> Result<Vec<ForwardArgumentBinding>> {
     let signature = arguments.iter().map(|argument| format!("{}: {}", argument.name, argument.annotation));
     let signature = signature.collect::<Vec<_>>().join(", ");
     let fail = |problem: String| Error::invalid(format!("{problem}; the model has forward({signature})"));
@@ -91,7 +94,7 @@ pub(crate) fn bind_inputs(inputs: &[ConfiguredTensor], arguments: &[ForwardParam
     }
 
     let slot = |(input, argument): (&ConfiguredTensor, usize)| {
-        Ok(InputBinding {
+        Ok(ForwardArgumentBinding {
             argument,
             key: CString::new(&*input.name).map_err(|_| Error::invalid("a name has a NUL byte"))?,
         })

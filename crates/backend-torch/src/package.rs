@@ -30,7 +30,7 @@ const DATATYPES: [(&str, DataType); 10] = {
 };
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct InputConstraints {
+pub(crate) struct InputTypeAndSizeBounds {
     datatype: Option<DataType>,
     /// Constraints, each an axis with its minimum and maximum size.
     axes: Vec<(usize, usize, usize)>,
@@ -51,12 +51,12 @@ pub(crate) fn read_source(file: &Path) -> String {
 }
 
 /// The limits of each input, by position. Empty if the source is not in the expected form.
-pub(crate) fn read_limits(source: &str) -> Vec<InputConstraints> {
+pub(crate) fn read_limits(source: &str) -> Vec<InputTypeAndSizeBounds> {
     let check = |index: usize| Some(source.split_once(&format!("void check_input_{index}("))?.1.split_once("\n}")?.0);
     (0..).map_while(check).map(parse).collect()
 }
 
-fn parse(check: &str) -> InputConstraints {
+fn parse(check: &str) -> InputTypeAndSizeBounds {
     let name = check.split_once("aoti_torch_dtype_").and_then(|(_, rest)| rest.split_once('('));
     let datatype = name.and_then(|(name, _)| DATATYPES.iter().find(|known| known.0 == name)).map(|known| known.1);
     let axis = |term: &str| term.split_once("_size[")?.1.strip_suffix(']')?.parse().ok();
@@ -70,10 +70,10 @@ fn parse(check: &str) -> InputConstraints {
             }
             _ => None,
         };
-    InputConstraints { datatype, axes: check.lines().filter_map(limit).collect() }
+    InputTypeAndSizeBounds { datatype, axes: check.lines().filter_map(limit).collect() }
 }
 
-impl InputConstraints {
+impl InputTypeAndSizeBounds {
     pub(crate) fn check_type(&self, ConfiguredTensor { name, datatype, .. }: &ConfiguredTensor) -> Result<()> {
         match self.datatype.filter(|compiled| compiled != datatype) {
             Some(compiled) => Err(Error::invalid(format!(

@@ -3,7 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use nereid_engine::{CancelToken, DecodedRequest, Engine, FrontEndRequest, Model, RequestTarget, ResponseSink};
+use nereid_engine::{
+    CancelToken, Engine, FrontEndRequest, LoadedModelVersion, RequestTargetAndOrigin, RequestWithCallbacks,
+    StreamedResponseCallback,
+};
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType};
 use nereid_wire::{Request, Response, decode_elements};
@@ -11,11 +14,11 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::message::{PackedInferResponse, PackedRequest, ToWorker, UntypedInput};
-use crate::payload::Payload;
+use crate::payload::OutgoingPayload;
 use crate::worker::{OutgoingQueue, last_reply};
 
 /// One worker's calls that are in progress. Dropping this cancels them.
-pub(crate) struct CallsFromWorker<'a> {
+pub(crate) struct PendingCallsFromWorker<'a> {
     engine: &'a Weak<Engine>,
     mailbox: &'a OutgoingQueue,
     /// Each call's cancel token, by id. It is `None` until `Engine::infer` returns, since the reply may come before
@@ -23,7 +26,7 @@ pub(crate) struct CallsFromWorker<'a> {
     open: Arc<Mutex<HashMap<u64, Option<CancelToken>>>>,
 }
 
-impl<'a> CallsFromWorker<'a> {
+impl<'a> PendingCallsFromWorker<'a> {
     pub(crate) fn new(engine: &'a Weak<Engine>, mailbox: &'a OutgoingQueue) -> Self {
         Self { engine, mailbox, open: Arc::default() }
     }
@@ -31,7 +34,7 @@ impl<'a> CallsFromWorker<'a> {
     pub(crate) fn infer(
         &self,
         id: u64,
-        target: RequestTarget,
+        target: RequestTargetAndOrigin,
         is_stream: bool,
         mut request: PackedRequest,
         payload: &Bytes,
@@ -42,8 +45,8 @@ impl<'a> CallsFromWorker<'a> {
             Err(error) => return self.mailbox.reply(id, Err(error)),
         };
         let mailbox = self.mailbox.clone();
-        let response_sink: ResponseSink = Box::new(move |response, receipt| {
-            let mut payload = Payload::default();
+        let response_sink: StreamedResponseCallback = Box::new(move |response, receipt| {
+            let mut payload = OutgoingPayload::default();
             let part = ToWorker::Reply { value: pack(&response, &mut payload), error: None, is_last: false };
             mailbox.post_with(id, part, payload, Some(receipt));
         });
@@ -51,12 +54,12 @@ impl<'a> CallsFromWorker<'a> {
         let open = Arc::clone(&self.open);
         let reply = Box::new(move |outcome: Result<Response>| {
             open.lock().remove(&id);
-            let mut payload = Payload::default();
+            let mut payload = OutgoingPayload::default();
             let last = last_reply(outcome.map(|response| pack(&response, &mut payload)));
             mailbox.post_with(id, last, payload, None);
         });
         self.open.lock().insert(id, None);
-        let direct = DecodedRequest { request, response_sink: is_stream.then_some(response_sink), reply };
+        let direct = RequestWithCallbacks { request, response_sink: is_stream.then_some(response_sink), reply };
         let call = engine.infer(target, RequestWithUntypedInputs { direct, untyped });
         self.open.lock().entry(id).and_modify(|slot| *slot = Some(call));
     }
@@ -84,20 +87,20 @@ impl<'a> CallsFromWorker<'a> {
     }
 }
 
-impl Drop for CallsFromWorker<'_> {
+impl Drop for PendingCallsFromWorker<'_> {
     fn drop(&mut self) {
         let open = std::mem::take(&mut *self.open.lock());
         open.values().flatten().for_each(CancelToken::cancel);
     }
 }
 
-fn pack(response: &Response, payload: &mut Payload) -> Value {
+fn pack(response: &Response, payload: &mut OutgoingPayload) -> Value {
     json!(PackedInferResponse::new(response, payload))
 }
 
 /// A request from a worker, some of whose inputs take their data type from the model that is called.
 struct RequestWithUntypedInputs {
-    direct: DecodedRequest,
+    direct: RequestWithCallbacks,
     untyped: Vec<UntypedInput>,
 }
 
@@ -106,7 +109,7 @@ impl FrontEndRequest for RequestWithUntypedInputs {
         self.direct.size() + self.untyped.iter().map(|input| input.json.len()).sum::<usize>()
     }
 
-    fn decode(&mut self, model: &Model) -> Result<Request> {
+    fn decode(&mut self, model: &LoadedModelVersion) -> Result<Request> {
         let mut request = self.direct.decode(model)?;
         for UntypedInput { name, shape, json } in self.untyped.drain(..) {
             // The engine refuses an unknown input by name, whatever its type.
@@ -118,7 +121,7 @@ impl FrontEndRequest for RequestWithUntypedInputs {
         Ok(request)
     }
 
-    fn response_sink(&mut self) -> Result<ResponseSink> {
+    fn response_sink(&mut self) -> Result<StreamedResponseCallback> {
         self.direct.response_sink()
     }
 

@@ -20,7 +20,7 @@ use rustix::net::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::payload::{MAX_INLINE_BYTES, Payload, read_shared};
+use crate::payload::{MAX_INLINE_BYTES, OutgoingPayload, read_shared};
 
 const HEADER_BYTES: usize = 17;
 
@@ -43,7 +43,7 @@ pub(crate) struct Frame {
 
 impl Frame {
     /// Serializes a message, and copies its payload into the frame or into shared memory.
-    pub(crate) fn new(message: &impl Serialize, payload: &Payload) -> Result<Self> {
+    pub(crate) fn new(message: &impl Serialize, payload: &OutgoingPayload) -> Result<Self> {
         let no_room = |error| Error::unavailable(format!("there is no shared memory for the tensors: {error}"));
         let shared = (payload.size() > MAX_INLINE_BYTES).then(|| payload.share()).transpose().map_err(no_room)?;
         let inline_size = if shared.is_some() { 0 } else { payload.size() };
@@ -154,7 +154,7 @@ mod tests {
     use nereid_tensor::{DataType, Tensor};
 
     use super::*;
-    use crate::payload::PackedTensor;
+    use crate::payload::PayloadTensorHeader;
 
     #[test]
     fn frames_in_a_row_each_keep_their_own_tensors() {
@@ -166,7 +166,7 @@ mod tests {
         let (near, far) = UnixStream::pair().unwrap();
         thread::spawn(move || {
             for size in sizes {
-                let mut payload = Payload::default();
+                let mut payload = OutgoingPayload::default();
                 let frame = Frame::new(&payload.pack(&tensors(size)), &payload).unwrap();
                 assert_eq!(frame.shared.is_some(), size >= MAX_INLINE_BYTES);
                 frame.send(&far).unwrap();
@@ -174,7 +174,7 @@ mod tests {
         });
         let mut frames = FrameReader::new(near);
         for size in sizes {
-            let (packed, payload) = frames.receive::<Vec<PackedTensor>>().unwrap();
+            let (packed, payload) = frames.receive::<Vec<PayloadTensorHeader>>().unwrap();
             let received: Vec<_> = packed.iter().map(|tensor| tensor.unpack(&payload).unwrap()).collect();
             assert_eq!(received, tensors(size));
         }

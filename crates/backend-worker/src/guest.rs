@@ -12,19 +12,19 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use nereid_backend::{ConfiguredTensors, Instances, OpenedModel, RequestHandler, spawn_thread};
+use nereid_backend::{ConfiguredTensors, ModelInstances, OpenedModel, RequestHandler, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
 use parking_lot::Mutex;
 use rustix::process::{Signal, getpid, kill_process};
 use serde_json::{Value, json};
 
-use self::calls::CallsToServer;
+use self::calls::PendingCallsToServer;
 use self::instance_as_handler::InstanceAsHandler;
 use self::tasks::RunningTasks;
 use crate::channel::{Frame, FrameReader};
-use crate::message::{BatchResult, BindReply, Envelope, FromWorker, OpenReply, ToWorker};
-use crate::payload::Payload;
+use crate::message::{BatchResult, BindReply, FromWorker, OpenReply, ToWorker, ToWorkerWithId};
+use crate::payload::OutgoingPayload;
 use crate::sockets::WorkerSockets;
 
 /// The server's command to open a model. `text` is JSON that the TypeScript layer wrote, and reads again here.
@@ -34,7 +34,7 @@ pub struct OpenModelCommand {
 }
 
 /// What a worker reports to the server about the model that it opened.
-pub struct ModelDescription {
+pub struct OpenedModelReport {
     /// JSON that the server passes on to its TypeScript layer.
     pub report: String,
     /// A fingerprint of the model's tensors. A restarted worker must report the same one.
@@ -52,7 +52,7 @@ pub struct ServerConnection {
     /// The id of the `Open` command, which `serve` or `refuse` answers.
     opening: Mutex<u64>,
     tasks: RunningTasks,
-    calls: CallsToServer,
+    calls: PendingCallsToServer,
 }
 
 impl ServerConnection {
@@ -79,7 +79,7 @@ impl ServerConnection {
     /// Waits for the command to open a model. Answer it with [`ServerConnection::serve`] or
     /// [`ServerConnection::refuse`].
     pub fn order(&self) -> Result<OpenModelCommand> {
-        let (Envelope { id, body: ToWorker::Open { spec, instance } }, _) = self.next_command()? else {
+        let (ToWorkerWithId { id, body: ToWorker::Open { spec, instance } }, _) = self.next_command()? else {
             return Err(Error::internal("the server did not say what to open"));
         };
         *self.opening.lock() = id;
@@ -92,14 +92,14 @@ impl ServerConnection {
     }
 
     /// Serves the one instance of `model` on this thread. Returns when the model is unloaded, after dropping it.
-    pub fn serve(self: &Arc<Self>, model: Box<dyn OpenedModel>, description: ModelDescription) -> Result<()> {
+    pub fn serve(self: &Arc<Self>, model: Box<dyn OpenedModel>, description: OpenedModelReport) -> Result<()> {
         let mut unbound = Some(model);
         let mut handler: Option<Box<dyn RequestHandler>> = None;
-        let ModelDescription { report, tensors, instances, is_decoupled } = description;
+        let OpenedModelReport { report, tensors, instances, is_decoupled } = description;
         let opened = OpenReply { report, tensors, instances, is_decoupled };
         self.done(*self.opening.lock(), Ok(json!(opened)));
         loop {
-            let (Envelope { id, body }, payload) = self.next_command()?;
+            let (ToWorkerWithId { id, body }, payload) = self.next_command()?;
             match (body, &mut handler, unbound.take()) {
                 (ToWorker::Execute { requests }, Some(handler), _) => {
                     let tasks = self.open_tasks(requests, &payload);
@@ -110,7 +110,7 @@ impl ServerConnection {
                         Ok(())
                     }));
                     let result = BatchResult { events_sent: *self.events_sent.lock(), responses: Vec::new() };
-                    self.write(&Frame::new(&result, &Payload::default())?, &self.sockets.results);
+                    self.write(&Frame::new(&result, &OutgoingPayload::default())?, &self.sockets.results);
                 }
                 (ToWorker::Bind { io }, handler, Some(open)) => {
                     let outcome = contain_panic(|| self.instantiate(open, &io.unpack()?)).map(|(instance, reply)| {
@@ -137,8 +137,8 @@ impl ServerConnection {
     ) -> Result<(Box<dyn RequestHandler>, BindReply)> {
         let no_instance = || Error::internal("the model has no instance");
         Ok(match model.instantiate(io)? {
-            Instances::Requests(mut handlers) => (handlers.pop().ok_or_else(no_instance)?, BindReply::Requests),
-            Instances::Batches(mut instances) => {
+            ModelInstances::Requests(mut handlers) => (handlers.pop().ok_or_else(no_instance)?, BindReply::Requests),
+            ModelInstances::Batches(mut instances) => {
                 let unstacked = InstanceAsHandler::new(instances.pop().ok_or_else(no_instance)?, io, Arc::clone(self));
                 let reply = unstacked.bind_reply();
                 (Box::new(unstacked), reply)
@@ -146,11 +146,11 @@ impl ServerConnection {
         })
     }
 
-    fn next_command(&self) -> Result<(Envelope, Bytes)> {
+    fn next_command(&self) -> Result<(ToWorkerWithId, Bytes)> {
         self.commands.lock().receive().inspect_err(|_| kill_this_process()).map_err(unreachable_server)
     }
 
-    fn handle_event(&self, Envelope { id, body }: Envelope, payload: &Bytes) {
+    fn handle_event(&self, ToWorkerWithId { id, body }: ToWorkerWithId, payload: &Bytes) {
         match body {
             ToWorker::Greet => self.done(id, Ok(Value::Null)),
             ToWorker::Cancel => self.tasks.cancel(id),
@@ -166,10 +166,10 @@ impl ServerConnection {
 
     fn notify(&self, message: &FromWorker) {
         // Only a payload can fail to be framed.
-        drop(self.send(message, &Payload::default()));
+        drop(self.send(message, &OutgoingPayload::default()));
     }
 
-    fn send(&self, message: &FromWorker, payload: &Payload) -> Result<()> {
+    fn send(&self, message: &FromWorker, payload: &OutgoingPayload) -> Result<()> {
         let frame = Frame::new(message, payload)?;
         let mut events_sent = self.events_sent.lock();
         self.write(&frame, &self.sockets.events);

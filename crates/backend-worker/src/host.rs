@@ -5,25 +5,25 @@ use nereid_engine::Engine;
 use parking_lot::Mutex;
 
 use crate::FamilySnapshot;
-use crate::metrics::Registry;
-use crate::pool::WorkerPool;
+use crate::metrics::CustomMetricRegistry;
+use crate::pool::ModelWorkerPool;
 use crate::worker::WorkerHandle;
 
 /// What the worker processes of all the models in one engine share.
-pub struct SharedWorkerState {
+pub struct EngineWideWorkerState {
     pub(crate) engine: Weak<Engine>,
     pub(crate) log: LogCallback,
-    pub(crate) metrics: Registry,
-    pub(crate) pools: WeakList<WorkerPool>,
+    pub(crate) metrics: CustomMetricRegistry,
+    pub(crate) pools: WeakList<ModelWorkerPool>,
     pub(crate) workers: WeakList<WorkerHandle>,
 }
 
-impl SharedWorkerState {
+impl EngineWideWorkerState {
     pub fn new(engine: &Arc<Engine>) -> Arc<Self> {
         Arc::new(Self {
             engine: Arc::downgrade(engine),
             log: Arc::clone(&engine.shared.log),
-            metrics: Registry::default(),
+            metrics: CustomMetricRegistry::default(),
             pools: WeakList::new(),
             workers: WeakList::new(),
         })

@@ -2,15 +2,17 @@
 
 use std::sync::{Arc, OnceLock};
 
-use nereid_backend::{ConfiguredTensors, HandlerAsInstance, Instance, Instances, OpenedModel, RequestHandler};
+use nereid_backend::{ConfiguredTensors, HandlerAsInstance, Instance, ModelInstances, OpenedModel, RequestHandler};
 use nereid_status::{Error, Result};
 use serde::de::DeserializeOwned;
 
-use crate::launcher::{Launcher, PrepareWorkerFn, StartError, WorkerErrorPhrases, abort_start, greet, step};
+use crate::launcher::{
+    PrepareWorkerFn, WorkerErrorPhrases, WorkerLauncher, WorkerStartError, abort_start, greet, step,
+};
 use crate::message::{BindReply, OpenReply, PackedConfiguredTensors, ToWorker};
-use crate::pool::{WorkerInstance, WorkerPool};
+use crate::pool::{ModelWorkerPool, WorkerBackedInstance};
 use crate::worker::WorkerHandle;
-use crate::{LaunchOptions, SharedWorkerState};
+use crate::{EngineWideWorkerState, LaunchOptions};
 
 const TERMS: WorkerErrorPhrases =
     WorkerErrorPhrases { process: "worker process", finalizing: "its unload", finalize_fix: "" };
@@ -23,21 +25,23 @@ pub enum OpenOutcome {
 }
 
 /// Starts a model's workers, and waits without a timeout until they have opened it. `spec` tells each what to open.
-pub fn open(host: &Arc<SharedWorkerState>, options: LaunchOptions, spec: String) -> Result<OpenOutcome> {
+pub fn open(host: &Arc<EngineWideWorkerState>, options: LaunchOptions, spec: String) -> Result<OpenOutcome> {
     let io = Arc::new(OnceLock::new());
-    Ok(match start_all(Launcher::new(host, options, &TERMS)?, spec, Arc::clone(&io)) {
+    Ok(match start_all(WorkerLauncher::new(host, options, &TERMS)?, spec, Arc::clone(&io)) {
         Ok((instances, opened)) => OpenOutcome::Open(Box::new(UnconfiguredWorkers { instances, io }), opened.report),
-        Err(StartError::Failed(problem)) => OpenOutcome::Failed(problem.to_string()),
-        Err(StartError::Unusable(why)) => return Err(Error::internal(format!("its worker process cannot run: {why}"))),
+        Err(WorkerStartError::Failed(problem)) => OpenOutcome::Failed(problem.to_string()),
+        Err(WorkerStartError::Unusable(why)) => {
+            return Err(Error::internal(format!("its worker process cannot run: {why}")));
+        }
     })
 }
 
 /// Starts every instance's worker. A restarted worker binds to `io`, which is set before supervision begins.
 fn start_all(
-    mut launcher: Launcher,
+    mut launcher: WorkerLauncher,
     spec: String,
     io: Arc<OnceLock<PackedConfiguredTensors>>,
-) -> Result<(Vec<WorkerInstance>, OpenReply), StartError> {
+) -> Result<(Vec<WorkerBackedInstance>, OpenReply), WorkerStartError> {
     // The first worker opens alone: it may build a bridge or an engine that all use, and it reports the instance count.
     let first = launcher.launch(0)?;
     let opened = open_in(&first, &spec, 0)?;
@@ -47,37 +51,37 @@ fn start_all(
     let prepare: PrepareWorkerFn = Box::new(move |worker, instance| {
         if open_in(worker, &spec, instance)?.tensors != tensors {
             let problem = "its files now declare other tensors than when it loaded; put them back, or load it again";
-            return Err(abort_start(worker, StartError::with_message(problem.into())));
+            return Err(abort_start(worker, WorkerStartError::with_message(problem.into())));
         }
         io.get().map_or(Ok(()), |io| bind(worker, io).map(drop))
     });
     let workers = launcher.start_rest(first, |_| Ok(()), &prepare)?;
-    Ok((WorkerPool::instances(launcher, prepare, workers, false), opened))
+    Ok((ModelWorkerPool::instances(launcher, prepare, workers, false), opened))
 }
 
-fn open_in(worker: &WorkerHandle, spec: &str, instance: usize) -> Result<OpenReply, StartError> {
+fn open_in(worker: &WorkerHandle, spec: &str, instance: usize) -> Result<OpenReply, WorkerStartError> {
     greet(worker)?;
     ask(worker, ToWorker::Open { spec: spec.into(), instance })
 }
 
-fn bind(worker: &WorkerHandle, io: &PackedConfiguredTensors) -> Result<BindReply, StartError> {
+fn bind(worker: &WorkerHandle, io: &PackedConfiguredTensors) -> Result<BindReply, WorkerStartError> {
     ask(worker, ToWorker::Bind { io: io.clone() })
 }
 
-fn ask<Reply: DeserializeOwned>(worker: &WorkerHandle, command: ToWorker) -> Result<Reply, StartError> {
+fn ask<Reply: DeserializeOwned>(worker: &WorkerHandle, command: ToWorker) -> Result<Reply, WorkerStartError> {
     serde_json::from_value(step(worker, "the load", command)?).map_err(|error| {
-        abort_start(worker, StartError::with_message(format!("the worker's reply cannot be read: {error}")))
+        abort_start(worker, WorkerStartError::with_message(format!("the worker's reply cannot be read: {error}")))
     })
 }
 
 /// Workers that have opened their file, and wait for the config's tensors.
 struct UnconfiguredWorkers {
-    instances: Vec<WorkerInstance>,
+    instances: Vec<WorkerBackedInstance>,
     io: Arc<OnceLock<PackedConfiguredTensors>>,
 }
 
 impl OpenedModel for UnconfiguredWorkers {
-    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<ModelInstances> {
         let packed = self.io.get_or_init(|| PackedConfiguredTensors::from(io));
         let mut batches: Vec<Box<dyn Instance>> = Vec::new();
         let mut requests: Vec<Box<dyn RequestHandler>> = Vec::new();
@@ -90,8 +94,8 @@ impl OpenedModel for UnconfiguredWorkers {
             }
         }
         match (batches.is_empty(), requests.is_empty()) {
-            (_, true) => Ok(Instances::Batches(batches)),
-            (true, _) => Ok(Instances::Requests(requests)),
+            (_, true) => Ok(ModelInstances::Batches(batches)),
+            (true, _) => Ok(ModelInstances::Requests(requests)),
             _ => Err(Error::invalid("its worker processes opened different kinds of model; load it again")),
         }
     }

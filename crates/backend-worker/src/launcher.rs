@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::message::ToWorker;
 use crate::worker::WorkerHandle;
-use crate::{SharedWorkerState, WorkerCommandLine};
+use crate::{EngineWideWorkerState, WorkerCommandLine};
 
 pub struct LaunchOptions {
     pub program: Arc<WorkerCommandLine>,
@@ -36,14 +36,14 @@ pub(crate) struct WorkerErrorPhrases {
 }
 
 /// Why a worker did not start.
-pub(crate) enum StartError {
+pub(crate) enum WorkerStartError {
     /// The program cannot run any model, for the given reason.
     Unusable(String),
     /// This model failed to start. The value is the worker's error, with at least a `message`.
     Failed(Value),
 }
 
-impl StartError {
+impl WorkerStartError {
     pub(crate) fn with_message(message: String) -> Self {
         Self::Failed(json!({ "message": message }))
     }
@@ -57,20 +57,20 @@ impl StartError {
 }
 
 /// Takes a newly launched worker through the steps that make it ready to serve. On failure, the worker has been killed.
-pub(crate) type PrepareWorkerFn = Box<dyn Fn(&WorkerHandle, usize) -> Result<(), StartError> + Send + Sync>;
+pub(crate) type PrepareWorkerFn = Box<dyn Fn(&WorkerHandle, usize) -> Result<(), WorkerStartError> + Send + Sync>;
 
 /// What is needed to start a worker process for one model.
-pub(crate) struct Launcher {
+pub(crate) struct WorkerLauncher {
     pub(crate) options: LaunchOptions,
     pub(crate) terms: &'static WorkerErrorPhrases,
-    pub(crate) host: Arc<SharedWorkerState>,
+    pub(crate) host: Arc<EngineWideWorkerState>,
     /// When the model's load began.
     pub(crate) began: Instant,
 }
 
-impl Launcher {
+impl WorkerLauncher {
     pub(crate) fn new(
-        host: &Arc<SharedWorkerState>,
+        host: &Arc<EngineWideWorkerState>,
         options: LaunchOptions,
         terms: &'static WorkerErrorPhrases,
     ) -> Result<Self> {
@@ -87,17 +87,17 @@ impl Launcher {
         Arc::new(move |level, text| log(level, &format!("{label}: {text}")))
     }
 
-    pub(crate) fn launch(&self, instance: usize) -> Result<Arc<WorkerHandle>, StartError> {
-        WorkerHandle::launch(self, self.log(instance)).map_err(|error| StartError::Unusable(error.message))
+    pub(crate) fn launch(&self, instance: usize) -> Result<Arc<WorkerHandle>, WorkerStartError> {
+        WorkerHandle::launch(self, self.log(instance)).map_err(|error| WorkerStartError::Unusable(error.message))
     }
 
     /// Starts the other instances' workers, while `finish` completes the first's start. If any fails, all are stopped.
     pub(crate) fn start_rest(
         &self,
         first: Arc<WorkerHandle>,
-        finish: impl FnOnce(&WorkerHandle) -> Result<(), StartError>,
+        finish: impl FnOnce(&WorkerHandle) -> Result<(), WorkerStartError>,
         prepare: &PrepareWorkerFn,
-    ) -> Result<Vec<Arc<WorkerHandle>>, StartError> {
+    ) -> Result<Vec<Arc<WorkerHandle>>, WorkerStartError> {
         let start = |instance| self.launch(instance).and_then(|worker| prepare(&worker, instance).map(|()| worker));
         let started: Vec<_> = thread::scope(|scope| {
             let others: Vec<_> = (1..self.options.instances).map(|index| scope.spawn(move || start(index))).collect();
@@ -114,26 +114,28 @@ impl Launcher {
 }
 
 /// Checks that a worker responds at all, which tells a broken program from a model that fails to load.
-pub(crate) fn greet(worker: &WorkerHandle) -> Result<(), StartError> {
+pub(crate) fn greet(worker: &WorkerHandle) -> Result<(), WorkerStartError> {
     if worker.command(ToWorker::Greet, Duration::MAX).is_some() {
         return Ok(());
     }
     let exit = worker.wait();
     let last_line = Some(exit.last_error_line.clone()).filter(|line| !line.is_empty());
-    Err(StartError::Unusable(last_line.unwrap_or_else(|| format!("it {} at once", exit.how))))
+    Err(WorkerStartError::Unusable(last_line.unwrap_or_else(|| format!("it {} at once", exit.how))))
 }
 
 /// Sends one startup command and waits for its result. If it fails, the worker has exited when this returns.
-pub(crate) fn step(worker: &WorkerHandle, title: &str, command: ToWorker) -> Result<Value, StartError> {
+pub(crate) fn step(worker: &WorkerHandle, title: &str, command: ToWorker) -> Result<Value, WorkerStartError> {
     let error = match worker.command(command, Duration::MAX) {
         Some(Ok(value)) => return Ok(value),
-        Some(Err(problem)) => StartError::Failed(problem),
-        None => StartError::with_message(format!("the {} {} during {title}", worker.terms.process, worker.wait().how)),
+        Some(Err(problem)) => WorkerStartError::Failed(problem),
+        None => {
+            WorkerStartError::with_message(format!("the {} {} during {title}", worker.terms.process, worker.wait().how))
+        }
     };
     Err(abort_start(worker, error))
 }
 
-pub(crate) fn abort_start(worker: &WorkerHandle, error: StartError) -> StartError {
+pub(crate) fn abort_start(worker: &WorkerHandle, error: WorkerStartError) -> WorkerStartError {
     worker.kill("failed to start");
     worker.wait();
     error

@@ -20,7 +20,7 @@ mod reader;
 mod sockets;
 mod worker;
 
-pub use host::SharedWorkerState;
+pub use host::EngineWideWorkerState;
 pub use launcher::LaunchOptions;
 pub use message::UntypedInput;
 pub use metrics::{FamilySnapshot, MetricKind, SeriesSnapshot};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use nereid_backend::{ConfiguredTensor, ConfiguredTensors, ShapePreference, Task};
+use nereid_backend::{ConfiguredTensor, ConfiguredTensors, RequestTask, ShapePreference};
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::{Parameters, Request, RequestContext, RequestedOutput, Response, SequenceId};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::MetricKind;
-use crate::payload::{PackedTensor, Payload};
+use crate::payload::{OutgoingPayload, PayloadTensorHeader};
 
 /// A message from the server. The worker answers `Execute` with a [`BatchResult`], the other variants up to `IsReady`
 /// with `Done`, and `Finalize` by exiting. `Open` and `Bind` start an isolated model, and the next three a Python one.
@@ -42,7 +42,7 @@ impl ToWorker {
 
 /// A message to a worker, with the id of the exchange that it belongs to.
 #[derive(Deserialize, Serialize)]
-pub(crate) struct Envelope {
+pub(crate) struct ToWorkerWithId {
     pub(crate) id: u64,
     #[serde(flatten)]
     pub(crate) body: ToWorker,
@@ -117,7 +117,7 @@ pub(crate) enum FromWorker {
     },
 }
 
-/// The reply to `Open`. Its fields are those of [`crate::guest::ModelDescription`].
+/// The reply to `Open`. Its fields are those of [`crate::guest::OpenedModelReport`].
 #[derive(Deserialize, Serialize)]
 pub(crate) struct OpenReply {
     pub(crate) report: String,
@@ -175,12 +175,15 @@ impl PackedConfiguredTensors {
 #[derive(Deserialize, Serialize)]
 pub(crate) struct PackedInferResponse {
     version: i64,
-    outputs: Vec<PackedTensor>,
+    outputs: Vec<PayloadTensorHeader>,
     parameters: String,
 }
 
 impl PackedInferResponse {
-    pub(crate) fn new(Response { model_version, outputs, parameters, .. }: &Response, payload: &mut Payload) -> Self {
+    pub(crate) fn new(
+        Response { model_version, outputs, parameters, .. }: &Response,
+        payload: &mut OutgoingPayload,
+    ) -> Self {
         Self { version: *model_version, outputs: payload.pack(outputs), parameters: parameters.to_json() }
     }
 
@@ -207,7 +210,7 @@ pub struct UntypedInput {
 pub(crate) struct PackedResponse {
     /// The id of the request that this responds to.
     pub(crate) id: u64,
-    pub(crate) outputs: Vec<PackedTensor>,
+    pub(crate) outputs: Vec<PayloadTensorHeader>,
     pub(crate) parameters: String,
     pub(crate) error: Option<PackedError>,
     /// Whether the error applies to the request's whole batch.
@@ -263,7 +266,7 @@ pub(crate) struct PackedRequest {
     timeout: u64,
     /// The request's parameters, as the JSON that models read.
     parameters: String,
-    inputs: Vec<PackedTensor>,
+    inputs: Vec<PayloadTensorHeader>,
     outputs: Vec<Arc<str>>,
     /// The request's priority. Calls from Python omit this field and those below.
     #[serde(default)]
@@ -276,16 +279,19 @@ pub(crate) struct PackedRequest {
 }
 
 impl PackedRequest {
-    pub(crate) fn of_task(Task { context, inputs, wanted, .. }: &Task, payload: &mut Payload) -> Self {
+    pub(crate) fn of_task(
+        RequestTask { context, inputs, wanted, .. }: &RequestTask,
+        payload: &mut OutgoingPayload,
+    ) -> Self {
         Self::new(context, payload.pack(inputs), wanted.clone())
     }
 
-    pub(crate) fn of_call(request: Request, untyped: Vec<UntypedInput>, payload: &mut Payload) -> Self {
+    pub(crate) fn of_call(request: Request, untyped: Vec<UntypedInput>, payload: &mut OutgoingPayload) -> Self {
         let (names, classes) = request.outputs.into_iter().map(|it| (it.name.into(), it.classification)).unzip();
         Self { classes, untyped, ..Self::new(&request.context, payload.pack(&request.inputs), names) }
     }
 
-    fn new(context: &RequestContext, inputs: Vec<PackedTensor>, outputs: Vec<Arc<str>>) -> Self {
+    fn new(context: &RequestContext, inputs: Vec<PayloadTensorHeader>, outputs: Vec<Arc<str>>) -> Self {
         Self {
             id: context.id.clone(),
             sequence: match &context.sequence {

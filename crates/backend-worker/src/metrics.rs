@@ -48,14 +48,14 @@ pub struct SeriesSnapshot {
     pub counts: Vec<u64>,
 }
 
-struct Family {
+struct CustomMetricFamily {
     name: String,
     help: String,
     kind: MetricKind,
-    series: Mutex<BTreeMap<Labels, Weak<Series>>>,
+    series: Mutex<BTreeMap<Labels, Weak<CustomMetricSeries>>>,
 }
 
-impl Family {
+impl CustomMetricFamily {
     fn sample_names(&self) -> Vec<String> {
         let suffixes: &[_] =
             if self.kind == MetricKind::Histogram { &["", "_bucket", "_sum", "_count"] } else { &[""] };
@@ -63,20 +63,20 @@ impl Family {
     }
 }
 
-struct Series {
-    family: Arc<Family>,
+struct CustomMetricSeries {
+    family: Arc<CustomMetricFamily>,
     reading: Mutex<SeriesSnapshot>,
 }
 
 #[derive(Default)]
-pub(crate) struct Registry(Mutex<Vec<Weak<Family>>>);
+pub(crate) struct CustomMetricRegistry(Mutex<Vec<Weak<CustomMetricFamily>>>);
 
-impl Registry {
+impl CustomMetricRegistry {
     pub(crate) fn read(&self) -> Vec<FamilySnapshot> {
-        let read = |family: Arc<Family>| {
+        let read = |family: Arc<CustomMetricFamily>| {
             let mut series = family.series.lock();
             series.retain(|_, series| series.strong_count() > 0);
-            let read = |(labels, series): (&Labels, &Weak<Series>)| {
+            let read = |(labels, series): (&Labels, &Weak<CustomMetricSeries>)| {
                 Some((labels.clone(), series.upgrade()?.reading.lock().clone()))
             };
             let series = series.iter().filter_map(read).collect();
@@ -85,11 +85,11 @@ impl Registry {
         self.0.lock().iter().filter_map(Weak::upgrade).map(read).collect()
     }
 
-    fn add(&self, new: Family) -> Result<Arc<Family>> {
+    fn add(&self, new: CustomMetricFamily) -> Result<Arc<CustomMetricFamily>> {
         let mut families = self.0.lock();
         families.retain(|family| family.strong_count() > 0);
         let names = new.sample_names();
-        let overlaps = |known: &Arc<Family>| known.sample_names().iter().any(|name| names.contains(name));
+        let overlaps = |known: &Arc<CustomMetricFamily>| known.sample_names().iter().any(|name| names.contains(name));
         match families.iter().filter_map(Weak::upgrade).find(overlaps) {
             Some(known) if known.name == new.name && known.kind == new.kind => Ok(known),
             Some(known) => {
@@ -109,14 +109,14 @@ impl Registry {
 }
 
 /// The metric families and series that one worker holds, by the handles that it chose.
-pub(crate) struct MetricHandles<'a> {
-    registry: &'a Registry,
-    families: HashMap<u64, Arc<Family>>,
-    series: HashMap<u64, Arc<Series>>,
+pub(crate) struct WorkerMetricsByHandle<'a> {
+    registry: &'a CustomMetricRegistry,
+    families: HashMap<u64, Arc<CustomMetricFamily>>,
+    series: HashMap<u64, Arc<CustomMetricSeries>>,
 }
 
-impl<'a> MetricHandles<'a> {
-    pub(crate) fn new(registry: &'a Registry) -> Self {
+impl<'a> WorkerMetricsByHandle<'a> {
+    pub(crate) fn new(registry: &'a CustomMetricRegistry) -> Self {
         Self { registry, families: HashMap::new(), series: HashMap::new() }
     }
 
@@ -130,7 +130,8 @@ impl<'a> MetricHandles<'a> {
                 "metrics that start with '{prefix}' are the server's; rename '{name}'"
             )));
         }
-        self.families.insert(handle, self.registry.add(Family { name, help, kind, series: Mutex::default() })?);
+        self.families
+            .insert(handle, self.registry.add(CustomMetricFamily { name, help, kind, series: Mutex::default() })?);
         Ok(())
     }
 
@@ -150,7 +151,7 @@ impl<'a> MetricHandles<'a> {
         let slot = all.entry(labels).or_default();
         let series = slot.upgrade().unwrap_or_else(|| {
             let reading = SeriesSnapshot { value: 0.0, counts: vec![0; bounds.len() + 1], bounds };
-            Arc::new(Series { family: Arc::clone(family), reading: reading.into() })
+            Arc::new(CustomMetricSeries { family: Arc::clone(family), reading: reading.into() })
         });
         *slot = Arc::downgrade(&series);
         self.series.insert(handle, series);

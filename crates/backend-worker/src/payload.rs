@@ -17,7 +17,7 @@ pub(crate) const MAX_INLINE_BYTES: usize = 128 << 10;
 
 /// A tensor whose data lies in its message's payload.
 #[derive(Debug, Deserialize, Serialize)]
-pub(crate) struct PackedTensor {
+pub(crate) struct PayloadTensorHeader {
     name: Arc<str>,
     datatype: String,
     shape: Vec<usize>,
@@ -25,7 +25,7 @@ pub(crate) struct PackedTensor {
     size: usize,
 }
 
-impl PackedTensor {
+impl PayloadTensorHeader {
     pub(crate) fn unpack<Name: for<'a> From<&'a str>>(&self, payload: &Bytes) -> Result<(Name, Tensor)> {
         let end = self.offset.checked_add(self.size).filter(|&end| end <= payload.len());
         let data = end.map(|end| payload.slice(self.offset..end));
@@ -37,13 +37,16 @@ impl PackedTensor {
 }
 
 #[derive(Default)]
-pub(crate) struct Payload {
+pub(crate) struct OutgoingPayload {
     pieces: Vec<(usize, Bytes)>,
     size: usize,
 }
 
-impl Payload {
-    pub(crate) fn pack<Name: Clone + Into<Arc<str>>>(&mut self, tensors: &[(Name, Tensor)]) -> Vec<PackedTensor> {
+impl OutgoingPayload {
+    pub(crate) fn pack<Name: Clone + Into<Arc<str>>>(
+        &mut self,
+        tensors: &[(Name, Tensor)],
+    ) -> Vec<PayloadTensorHeader> {
         let pack = |(name, tensor): &(Name, Tensor)| {
             let offset = self.size.next_multiple_of(ALIGNMENT);
             let size = tensor.data().len();
@@ -51,7 +54,7 @@ impl Payload {
             self.size = offset + size;
             let datatype = tensor.datatype().name().into();
             let shape = tensor.shape().into();
-            PackedTensor { name: name.clone().into(), datatype, shape, offset, size }
+            PayloadTensorHeader { name: name.clone().into(), datatype, shape, offset, size }
         };
         tensors.iter().map(pack).collect()
     }
@@ -151,8 +154,13 @@ mod tests {
 
     #[test]
     fn a_tensor_outside_its_payload_is_refused() {
-        let packed =
-            |offset| PackedTensor { name: "x".into(), datatype: "UINT8".into(), shape: vec![2], offset, size: 2 };
+        let packed = |offset| PayloadTensorHeader {
+            name: "x".into(),
+            datatype: "UINT8".into(),
+            shape: vec![2],
+            offset,
+            size: 2,
+        };
         let unpack = |offset| packed(offset).unpack::<String>(&Bytes::from_static(b"abc"));
         assert_eq!(unpack(1).unwrap().1.data(), &b"bc"[..]);
         assert!(unpack(2).is_err() && unpack(usize::MAX).is_err());

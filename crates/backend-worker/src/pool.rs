@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use nereid_backend::{HangDetector, Level, RequestHandler, Task, spawn_thread};
+use nereid_backend::{HangDetector, LogSeverity, RequestHandler, RequestTask, spawn_thread};
 use nereid_status::{Error, Result, contain_panic};
 use parking_lot::{Condvar, Mutex};
 
-use crate::launcher::{Launcher, PrepareWorkerFn, StartError};
+use crate::launcher::{PrepareWorkerFn, WorkerLauncher, WorkerStartError};
 use crate::message::ToWorker;
 use crate::worker::WorkerHandle;
 
@@ -34,7 +34,7 @@ enum WorkerPhase {
     Stopped,
 }
 
-struct WorkerSlot {
+struct InstanceWorkerState {
     phase: WorkerPhase,
     /// The instance's latest worker, which may have died or still be starting.
     worker: Arc<WorkerHandle>,
@@ -42,7 +42,7 @@ struct WorkerSlot {
     has_batch: bool,
 }
 
-impl WorkerSlot {
+impl InstanceWorkerState {
     fn serving(&self) -> Option<Arc<WorkerHandle>> {
         (self.phase == WorkerPhase::Serving && !self.worker.has_ended()).then(|| Arc::clone(&self.worker))
     }
@@ -58,30 +58,30 @@ impl WorkerSlot {
 }
 
 /// The worker processes of one model version, one for each instance.
-pub(crate) struct WorkerPool {
-    launcher: Launcher,
+pub(crate) struct ModelWorkerPool {
+    launcher: WorkerLauncher,
     prepare: PrepareWorkerFn,
     has_is_ready: bool,
     restart_timeout: Duration,
-    slots: Mutex<Vec<WorkerSlot>>,
+    slots: Mutex<Vec<InstanceWorkerState>>,
     changed: Condvar,
 }
 
-impl WorkerPool {
+impl ModelWorkerPool {
     /// Makes a pool of started workers, and returns an instance for each. Dropping an instance stops its worker.
     pub(crate) fn instances(
-        launcher: Launcher,
+        launcher: WorkerLauncher,
         prepare: PrepareWorkerFn,
         workers: Vec<Arc<WorkerHandle>>,
         has_is_ready: bool,
-    ) -> Vec<WorkerInstance> {
-        let slot = |worker| WorkerSlot { phase: WorkerPhase::Serving, worker, has_batch: false };
+    ) -> Vec<WorkerBackedInstance> {
+        let slot = |worker| InstanceWorkerState { phase: WorkerPhase::Serving, worker, has_batch: false };
         let count = workers.len();
         let slots = Mutex::new(workers.into_iter().map(slot).collect());
         let restart_timeout = RESTART_TIMEOUT + launcher.began.elapsed();
         let pool = Arc::new(Self { launcher, prepare, has_is_ready, restart_timeout, slots, changed: Condvar::new() });
         pool.launcher.host.pools.add(&pool);
-        (0..count).map(|index| WorkerInstance { pool: Arc::clone(&pool), index, supervisor: None }).collect()
+        (0..count).map(|index| WorkerBackedInstance { pool: Arc::clone(&pool), index, supervisor: None }).collect()
     }
 
     /// Whether this pool serves that version. A pool that is being unloaded does not, so it cannot affect the readiness
@@ -93,9 +93,9 @@ impl WorkerPool {
 
     pub(crate) fn why_not_ready(&self) -> Option<String> {
         let slots = self.slots.lock();
-        let mut workers: Vec<_> = slots.iter().filter_map(WorkerSlot::serving).collect();
+        let mut workers: Vec<_> = slots.iter().filter_map(InstanceWorkerState::serving).collect();
         if workers.is_empty() {
-            return slots.first().map(WorkerSlot::why_not_serving);
+            return slots.first().map(InstanceWorkerState::why_not_serving);
         }
         drop(slots);
         if let Some(detector) = self.detector() {
@@ -106,7 +106,7 @@ impl WorkerPool {
         }
         let ask = |worker: &Arc<WorkerHandle>| match worker.command(ToWorker::IsReady, READY_TIMEOUT) {
             Some(Ok(is_ready)) => (is_ready != true).then(|| "its `is_ready` returned False".into()),
-            Some(Err(problem)) => Some(StartError::Failed(problem).message()),
+            Some(Err(problem)) => Some(WorkerStartError::Failed(problem).message()),
             None => Some(format!("its `is_ready` gave no answer within {READY_TIMEOUT:?}")),
         };
         workers.iter().filter(|_| self.has_is_ready).find_map(ask)
@@ -124,7 +124,7 @@ impl WorkerPool {
     /// Picks the worker for instance `index`'s batch. While that instance is down another takes the batch, or its quick
     /// failures would draw all the traffic. A sequence's state is in its own process, so it can neither move to another
     /// instance nor continue after a restart.
-    fn choose(&self, index: usize, tasks: &[Task]) -> Result<(usize, Arc<WorkerHandle>)> {
+    fn choose(&self, index: usize, tasks: &[RequestTask]) -> Result<(usize, Arc<WorkerHandle>)> {
         let is_stateful = self.launcher.options.has_sequences;
         // A stacked batch does not say whether its sequences are starting.
         let mut sequences = tasks.iter().filter(|task| task.context.sequence.is_some()).peekable();
@@ -151,7 +151,7 @@ impl WorkerPool {
         }
     }
 
-    fn run(&self, index: usize, tasks: Vec<Task>) {
+    fn run(&self, index: usize, tasks: Vec<RequestTask>) {
         let (chosen, worker) = match self.choose(index, &tasks) {
             Ok(both) => both,
             Err(error) => return tasks.into_iter().for_each(|task| task.sender.finish(Err(error.clone()))),
@@ -180,7 +180,7 @@ impl WorkerPool {
             }
             while self.enter(index, phase) {
                 self.end_sequences();
-                log(Level::Error, &format!("{reason}; restarting it in {delay:?}"));
+                log(LogSeverity::Error, &format!("{reason}; restarting it in {delay:?}"));
                 let outcome = self.restart(index, delay);
                 delay = LONGEST_DELAY.min(delay * 2);
                 let Err(error) = outcome else { break };
@@ -190,7 +190,7 @@ impl WorkerPool {
             if !self.enter(index, WorkerPhase::Serving) {
                 return;
             }
-            log(Level::Info, &format!("the {process} has restarted"));
+            log(LogSeverity::Info, &format!("the {process} has restarted"));
         }
     }
 
@@ -205,7 +205,7 @@ impl WorkerPool {
     }
 
     /// Waits for `delay`, then starts a new worker. Returns early if the instance is stopped.
-    fn restart(&self, index: usize, delay: Duration) -> Result<(), StartError> {
+    fn restart(&self, index: usize, delay: Duration) -> Result<(), WorkerStartError> {
         let mut slots = self.slots.lock();
         self.changed.wait_while_for(&mut slots, |slots| slots[index].phase != WorkerPhase::Stopped, delay);
         if slots[index].phase == WorkerPhase::Stopped {
@@ -231,13 +231,13 @@ impl WorkerPool {
 }
 
 /// One instance of a model, whose batches run in a worker process.
-pub(crate) struct WorkerInstance {
-    pool: Arc<WorkerPool>,
+pub(crate) struct WorkerBackedInstance {
+    pool: Arc<ModelWorkerPool>,
     index: usize,
     supervisor: Option<JoinHandle<()>>,
 }
 
-impl WorkerInstance {
+impl WorkerBackedInstance {
     /// Starts the thread that restarts this instance's worker whenever it dies or hangs.
     pub(crate) fn supervised(mut self) -> Result<Self> {
         let pool = Arc::clone(&self.pool);
@@ -251,13 +251,13 @@ impl WorkerInstance {
     }
 }
 
-impl RequestHandler for WorkerInstance {
-    fn handle(&mut self, tasks: Vec<Task>) {
+impl RequestHandler for WorkerBackedInstance {
+    fn handle(&mut self, tasks: Vec<RequestTask>) {
         self.pool.run(self.index, tasks);
     }
 }
 
-impl Drop for WorkerInstance {
+impl Drop for WorkerBackedInstance {
     fn drop(&mut self) {
         self.pool.enter(self.index, WorkerPhase::Stopped);
         let worker = self.worker();

@@ -10,7 +10,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use nereid_backend::{Level, LogCallback, spawn_thread};
+use nereid_backend::{LogCallback, LogSeverity, spawn_thread};
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -48,7 +48,7 @@ impl ProcessGroup {
     }
 }
 
-pub(crate) struct Process {
+pub(crate) struct WorkerChildProcess {
     child: Child,
     /// The process that runs `WATCHDOG`. The kernel also kills the worker when the server dies, but only on Linux, and
     /// not the worker's children.
@@ -65,7 +65,7 @@ pub(crate) struct ExitReport {
     pub(crate) last_error_line: String,
 }
 
-impl Process {
+impl WorkerChildProcess {
     /// Starts a worker process. The calling thread must live until `wait` returns, since the kernel kills the worker
     /// when that thread ends.
     pub(crate) fn spawn(
@@ -94,8 +94,8 @@ impl Process {
             .process_group(child.id().cast_signed())
             .spawn()
             .ok();
-        let stdout = log_lines(child.stdout.take(), Level::Info, log);
-        let stderr = log_lines(child.stderr.take(), Level::Warning, log);
+        let stdout = log_lines(child.stdout.take(), LogSeverity::Info, log);
+        let stderr = log_lines(child.stderr.take(), LogSeverity::Warning, log);
         Ok(Self { child, watchdog, group, stdout, stderr })
     }
 
@@ -111,7 +111,11 @@ impl Process {
     }
 }
 
-fn log_lines(stream: Option<impl Read + Send + 'static>, level: Level, log: &LogCallback) -> mpsc::Receiver<String> {
+fn log_lines(
+    stream: Option<impl Read + Send + 'static>,
+    level: LogSeverity,
+    log: &LogCallback,
+) -> mpsc::Receiver<String> {
     let (ended, last_line) = mpsc::channel();
     let log = Arc::clone(log);
     let pump = move |mut lines: BufReader<_>| {

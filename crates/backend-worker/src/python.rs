@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use nereid_backend::{ConfiguredTensors, Instances, OpenedModel, RequestHandler};
+use nereid_backend::{ConfiguredTensors, ModelInstances, OpenedModel, RequestHandler};
 use nereid_status::Result;
 use serde_json::Value;
 
-use crate::launcher::{Launcher, PrepareWorkerFn, StartError, WorkerErrorPhrases, greet, step};
+use crate::launcher::{PrepareWorkerFn, WorkerErrorPhrases, WorkerLauncher, WorkerStartError, greet, step};
 use crate::message::ToWorker;
-use crate::pool::{WorkerInstance, WorkerPool};
+use crate::pool::{ModelWorkerPool, WorkerBackedInstance};
 use crate::worker::WorkerHandle;
-use crate::{LaunchOptions, SharedWorkerState};
+use crate::{EngineWideWorkerState, LaunchOptions};
 
 const TERMS: WorkerErrorPhrases = WorkerErrorPhrases {
     process: "Python process",
@@ -19,7 +19,7 @@ const TERMS: WorkerErrorPhrases = WorkerErrorPhrases {
     finalize_fix: "; for more time, pass --backend-config=python,stub-timeout-seconds=N",
 };
 
-pub struct PythonModelSource {
+pub struct PythonModelLoadSpec {
     /// The version's folder, as an absolute path.
     pub folder: String,
     /// The model's Python file, relative to `folder`.
@@ -41,49 +41,53 @@ pub enum OpenOutcome {
 }
 
 /// Starts a model's workers, and waits without a timeout for them to import and initialize it.
-pub fn open(host: &Arc<SharedWorkerState>, options: LaunchOptions, model: PythonModelSource) -> Result<OpenOutcome> {
+pub fn open(
+    host: &Arc<EngineWideWorkerState>,
+    options: LaunchOptions,
+    model: PythonModelLoadSpec,
+) -> Result<OpenOutcome> {
     let steps = Arc::new(PythonModelStarter { name: options.name.clone(), model });
-    Ok(match start_all(Launcher::new(host, options, &TERMS)?, &steps) {
+    Ok(match start_all(WorkerLauncher::new(host, options, &TERMS)?, &steps) {
         Ok(StartOutcome::Instances(instances)) => OpenOutcome::Open(Box::new(InitializedWorkers(instances))),
         Ok(StartOutcome::Completed(config)) => OpenOutcome::Completed(config),
-        Err(StartError::Unusable(why)) => OpenOutcome::Unusable(why),
-        Err(StartError::Failed(problem)) => OpenOutcome::Failed(problem.to_string()),
+        Err(WorkerStartError::Unusable(why)) => OpenOutcome::Unusable(why),
+        Err(WorkerStartError::Failed(problem)) => OpenOutcome::Failed(problem.to_string()),
     })
 }
 
 /// Workers whose `initialize` has returned. They got the config's tensors in its `args`.
-struct InitializedWorkers(Vec<WorkerInstance>);
+struct InitializedWorkers(Vec<WorkerBackedInstance>);
 
 impl OpenedModel for InitializedWorkers {
-    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<Instances> {
+    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<ModelInstances> {
         self.0.into_iter().map(|instance| Ok(Box::new(instance.supervised()?) as Box<dyn RequestHandler>)).collect()
     }
 }
 
 struct PythonModelStarter {
     name: String,
-    model: PythonModelSource,
+    model: PythonModelLoadSpec,
 }
 
 impl PythonModelStarter {
     /// Imports the model in `worker`, and returns which of the optional methods it defines.
-    fn import(&self, worker: &WorkerHandle) -> Result<Value, StartError> {
+    fn import(&self, worker: &WorkerHandle) -> Result<Value, WorkerStartError> {
         greet(worker)?;
         let [name, folder, file] = [&self.name, &self.model.folder, &self.model.file].map(String::clone);
         step(worker, "the import", ToWorker::Import { name, folder, file })
     }
 
-    fn initialize(&self, worker: &WorkerHandle, instance: usize) -> Result<(), StartError> {
+    fn initialize(&self, worker: &WorkerHandle, instance: usize) -> Result<(), WorkerStartError> {
         step(worker, "`initialize`", ToWorker::Initialize { args: self.model.args[instance].clone() }).map(drop)
     }
 }
 
 enum StartOutcome {
-    Instances(Vec<WorkerInstance>),
+    Instances(Vec<WorkerBackedInstance>),
     Completed(String),
 }
 
-fn start_all(launcher: Launcher, steps: &Arc<PythonModelStarter>) -> Result<StartOutcome, StartError> {
+fn start_all(launcher: WorkerLauncher, steps: &Arc<PythonModelStarter>) -> Result<StartOutcome, WorkerStartError> {
     // The first worker imports alone, since a model may download its files on import. Unless it has a config to
     // complete, that worker goes on to serve, which saves an import.
     let first = launcher.launch(0)?;
@@ -97,5 +101,5 @@ fn start_all(launcher: Launcher, steps: &Arc<PythonModelStarter>) -> Result<Star
     let prepare: PrepareWorkerFn =
         Box::new(move |worker, index| kept.import(worker).and_then(|_| kept.initialize(worker, index)));
     let workers = launcher.start_rest(first, |first| steps.initialize(first, 0), &prepare)?;
-    Ok(StartOutcome::Instances(WorkerPool::instances(launcher, prepare, workers, methods["is_ready"] == true)))
+    Ok(StartOutcome::Instances(ModelWorkerPool::instances(launcher, prepare, workers, methods["is_ready"] == true)))
 }

@@ -5,25 +5,25 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Instant;
 
-use nereid_backend::{Level, PendingWork, ResponseReceipt, TaskResponse};
-use nereid_engine::RequestTarget;
+use nereid_backend::{LogSeverity, PendingWorkTimes, ResponseReceipt, TaskResponse};
+use nereid_engine::RequestTargetAndOrigin;
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::Parameters;
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
-use crate::SharedWorkerState;
-use crate::calls::CallsFromWorker;
+use crate::EngineWideWorkerState;
+use crate::calls::PendingCallsFromWorker;
 use crate::channel::FrameReader;
 use crate::message::{FromWorker, PackedResponse, ToWorker};
-use crate::metrics::MetricHandles;
+use crate::metrics::WorkerMetricsByHandle;
 use crate::worker::{OutgoingQueue, WorkerHandle};
 
 pub(crate) struct WorkerMessageReader<'a> {
     worker: &'a WorkerHandle,
-    calls: CallsFromWorker<'a>,
-    metrics: MetricHandles<'a>,
+    calls: PendingCallsFromWorker<'a>,
+    metrics: WorkerMetricsByHandle<'a>,
 }
 
 /// How many of a worker's events have been handled.
@@ -52,21 +52,21 @@ impl EventCount {
 }
 
 /// Acknowledges a streamed response to the worker when dropped, which is once the caller has taken the response.
-struct StreamAck {
+struct AckResponseOnDrop {
     mailbox: OutgoingQueue,
-    pending: Arc<Mutex<PendingWork>>,
+    pending: Arc<Mutex<PendingWorkTimes>>,
     request: u64,
     steps: u64,
 }
 
-impl StreamAck {
+impl AckResponseOnDrop {
     fn receipt(worker: &WorkerHandle, request: u64, steps: u64) -> ResponseReceipt {
         worker.pending.lock().await_reader();
         Arc::new(Self { mailbox: worker.mailbox.clone(), pending: Arc::clone(&worker.pending), request, steps })
     }
 }
 
-impl Drop for StreamAck {
+impl Drop for AckResponseOnDrop {
     fn drop(&mut self) {
         self.pending.lock().was_read(Instant::now());
         self.mailbox.post(self.request, ToWorker::Receipt { steps: self.steps });
@@ -74,11 +74,11 @@ impl Drop for StreamAck {
 }
 
 impl<'a> WorkerMessageReader<'a> {
-    pub(crate) fn new(worker: &'a WorkerHandle, host: &'a SharedWorkerState) -> Self {
+    pub(crate) fn new(worker: &'a WorkerHandle, host: &'a EngineWideWorkerState) -> Self {
         Self {
             worker,
-            calls: CallsFromWorker::new(&host.engine, &worker.mailbox),
-            metrics: MetricHandles::new(&host.metrics),
+            calls: PendingCallsFromWorker::new(&host.engine, &worker.mailbox),
+            metrics: WorkerMetricsByHandle::new(&host.metrics),
         }
     }
 
@@ -102,7 +102,7 @@ impl<'a> WorkerMessageReader<'a> {
             FromWorker::Log { level, text } => log(level_named(&level), &text),
             FromWorker::Broken { cause } => self.worker.kill(&format!("was killed, since {cause}")),
             FromWorker::Infer { id, model, version, traceparent, is_stream, request } => {
-                let target = RequestTarget { traceparent, ..RequestTarget::internal(model, version) };
+                let target = RequestTargetAndOrigin { traceparent, ..RequestTargetAndOrigin::internal(model, version) };
                 self.calls.infer(id, target, is_stream, *request, payload);
             }
             FromWorker::Cancel { id } => self.calls.cancel(id),
@@ -151,7 +151,9 @@ pub(crate) fn deliver_response(worker: &WorkerHandle, response: PackedResponse, 
             answer => sender.finish(answer),
         };
     }
-    match answer.and_then(|answer| sender.send(answer, (steps > 0).then(|| StreamAck::receipt(worker, id, steps)))) {
+    match answer
+        .and_then(|answer| sender.send(answer, (steps > 0).then(|| AckResponseOnDrop::receipt(worker, id, steps))))
+    {
         Ok(()) => worker.hold_sender(id, sender),
         Err(error) => {
             worker.canceller(id)();
@@ -160,11 +162,11 @@ pub(crate) fn deliver_response(worker: &WorkerHandle, response: PackedResponse, 
     }
 }
 
-fn level_named(name: &str) -> Level {
+fn level_named(name: &str) -> LogSeverity {
     match name {
-        "VERBOSE" => Level::Verbose,
-        "WARNING" => Level::Warning,
-        "ERROR" => Level::Error,
-        _ => Level::Info,
+        "VERBOSE" => LogSeverity::Verbose,
+        "WARNING" => LogSeverity::Warning,
+        "ERROR" => LogSeverity::Error,
+        _ => LogSeverity::Info,
     }
 }

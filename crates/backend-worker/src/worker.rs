@@ -8,18 +8,19 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use nereid_backend::{
-    HangAlert, HangDetector, Level, LogCallback, PendingWork, ResponseReceipt, ResponseSender, Task, spawn_thread,
+    HangDetector, HangSeverity, LogCallback, LogSeverity, PendingWorkTimes, RequestTask, ResponseReceipt,
+    ResponseSender, spawn_thread,
 };
 use nereid_status::{Error, Result, contain_panic, name_options};
 use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
-use crate::SharedWorkerState;
+use crate::EngineWideWorkerState;
 use crate::channel::{Frame, FrameReader};
-use crate::launcher::{Launcher, WorkerErrorPhrases};
-use crate::message::{BatchResult, Envelope, PackedRequest, ToWorker};
-use crate::payload::Payload;
-use crate::process::{ExitReport, Process, ProcessGroup};
+use crate::launcher::{WorkerErrorPhrases, WorkerLauncher};
+use crate::message::{BatchResult, PackedRequest, ToWorker, ToWorkerWithId};
+use crate::payload::OutgoingPayload;
+use crate::process::{ExitReport, ProcessGroup, WorkerChildProcess};
 use crate::reader::{EventCount, WorkerMessageReader, deliver_response, unless_closed};
 use crate::sockets::WorkerSockets;
 
@@ -28,8 +29,8 @@ pub(crate) type CommandResult = Result<Value, Value>;
 
 /// A message that is queued for a worker.
 struct OutgoingMessage {
-    message: Envelope,
-    payload: Payload,
+    message: ToWorkerWithId,
+    payload: OutgoingPayload,
     /// Dropped once the message is written, which acknowledges the response that it carries.
     _receipt: Option<ResponseReceipt>,
 }
@@ -41,11 +42,17 @@ pub(crate) struct OutgoingQueue(mpsc::Sender<Option<OutgoingMessage>>);
 
 impl OutgoingQueue {
     pub(crate) fn post(&self, id: u64, body: ToWorker) {
-        self.post_with(id, body, Payload::default(), None);
+        self.post_with(id, body, OutgoingPayload::default(), None);
     }
 
-    pub(crate) fn post_with(&self, id: u64, body: ToWorker, payload: Payload, receipt: Option<ResponseReceipt>) {
-        drop(self.0.send(Some(OutgoingMessage { message: Envelope { id, body }, payload, _receipt: receipt })));
+    pub(crate) fn post_with(
+        &self,
+        id: u64,
+        body: ToWorker,
+        payload: OutgoingPayload,
+        receipt: Option<ResponseReceipt>,
+    ) {
+        drop(self.0.send(Some(OutgoingMessage { message: ToWorkerWithId { id, body }, payload, _receipt: receipt })));
     }
 
     pub(crate) fn reply(&self, id: u64, outcome: Result<Value>) {
@@ -60,8 +67,9 @@ pub(crate) fn last_reply(outcome: Result<Value>) -> ToWorker {
     }
 }
 
+/// The requests and commands that await a worker's reply, and its exit report once it has exited.
 #[derive(Default)]
-struct WorkerState {
+struct PendingRepliesAndExit {
     senders: HashMap<u64, ResponseSender>,
     commands: HashMap<u64, mpsc::Sender<CommandResult>>,
     exit: Option<Arc<ExitReport>>,
@@ -71,7 +79,7 @@ pub(crate) struct WorkerHandle {
     pub(crate) mailbox: OutgoingQueue,
     pub(crate) log: LogCallback,
     pub(crate) terms: &'static WorkerErrorPhrases,
-    pub(crate) pending: Arc<Mutex<PendingWork>>,
+    pub(crate) pending: Arc<Mutex<PendingWorkTimes>>,
     pub(crate) is_initialized: AtomicBool,
     /// Whether the worker has been given a batch.
     pub(crate) has_served: AtomicBool,
@@ -85,13 +93,13 @@ pub(crate) struct WorkerHandle {
     /// Why the server killed the process, which says more than the signal does.
     cause: Mutex<Option<String>>,
     last_id: AtomicU64,
-    state: Mutex<WorkerState>,
+    state: Mutex<PendingRepliesAndExit>,
     ended: Condvar,
 }
 
 impl WorkerHandle {
     /// Starts a process. It runs until it is killed or finalized, even if this handle is dropped.
-    pub(crate) fn launch(launcher: &Launcher, log: LogCallback) -> Result<Arc<Self>> {
+    pub(crate) fn launch(launcher: &WorkerLauncher, log: LogCallback) -> Result<Arc<Self>> {
         let program = Arc::clone(&launcher.options.program);
         let host = Arc::clone(&launcher.host);
         let (sockets, [stdin, far_ends @ ..]) =
@@ -120,7 +128,7 @@ impl WorkerHandle {
         spawn_thread("nereid-worker", move || {
             // These stay open, since macOS may discard a socket that only an unread message refers to.
             let _far_ends = far_ends;
-            match Process::spawn(&program, stdin, Arc::clone(&kept.group), &kept.log) {
+            match WorkerChildProcess::spawn(&program, stdin, Arc::clone(&kept.group), &kept.log) {
                 Ok(process) => {
                     drop(started.send(Ok(())));
                     kept.run_until_exit(process, host, outgoing);
@@ -142,14 +150,14 @@ impl WorkerHandle {
     }
 
     /// Sends a batch, and returns when the model can take the next one.
-    pub(crate) fn execute(&self, tasks: Vec<Task>, are_streams: bool) {
+    pub(crate) fn execute(&self, tasks: Vec<RequestTask>, are_streams: bool) {
         let id = self.next_id();
-        let mut payload = Payload::default();
+        let mut payload = OutgoingPayload::default();
         let requests: Vec<_> =
             tasks.iter().map(|task| (self.next_id(), PackedRequest::of_task(task, &mut payload))).collect();
         let ids: Vec<u64> = requests.iter().map(|(id, _)| *id).collect();
         let senders = tasks.into_iter().map(|task| task.sender);
-        let frame = match Frame::new(&Envelope { id, body: ToWorker::Execute { requests } }, &payload) {
+        let frame = match Frame::new(&ToWorkerWithId { id, body: ToWorker::Execute { requests } }, &payload) {
             Ok(frame) => frame,
             Err(error) => return senders.for_each(|sender| sender.finish(Err(error.clone()))),
         };
@@ -198,7 +206,10 @@ impl WorkerHandle {
         if !self.has_ended() {
             let WorkerErrorPhrases { finalizing, finalize_fix, .. } = self.terms;
             let fix = name_options(finalize_fix);
-            (self.log)(Level::Warning, &format!("{finalizing} did not end within {limit:?}, so it is killed{fix}"));
+            (self.log)(
+                LogSeverity::Warning,
+                &format!("{finalizing} did not end within {limit:?}, so it is killed{fix}"),
+            );
         }
         self.kill("was stopped");
         self.wait();
@@ -226,8 +237,8 @@ impl WorkerHandle {
             let now = Instant::now();
             let oldest = self.pending.lock().oldest();
             match detector.check(oldest, now) {
-                Some(HangAlert::Overdue(line)) => (self.log)(Level::Warning, &line),
-                Some(HangAlert::Hung) => {
+                Some(HangSeverity::Overdue(line)) => (self.log)(LogSeverity::Warning, &line),
+                Some(HangSeverity::Hung) => {
                     self.kill(&format!("was killed {}", detector.as_hung()));
                     return self.wait();
                 }
@@ -306,7 +317,7 @@ impl WorkerHandle {
         while let Ok(Some(OutgoingMessage { message, payload, _receipt })) = outgoing.recv() {
             let frame = Frame::new(&message, &payload).or_else(|error| {
                 let body = last_reply(Err(error));
-                Frame::new(&Envelope { id: message.id, body }, &Payload::default())
+                Frame::new(&ToWorkerWithId { id: message.id, body }, &OutgoingPayload::default())
             });
             match frame {
                 Ok(frame) if message.body.is_command() => self.write_command(&frame),
@@ -319,8 +330,8 @@ impl WorkerHandle {
     /// Runs for as long as the process does, and then fails whatever still waits for it.
     fn run_until_exit(
         self: Arc<Self>,
-        process: Process,
-        host: Arc<SharedWorkerState>,
+        process: WorkerChildProcess,
+        host: Arc<EngineWideWorkerState>,
         outgoing: mpsc::Receiver<Option<OutgoingMessage>>,
     ) {
         let reading = Arc::clone(&self);
@@ -343,8 +354,10 @@ impl WorkerHandle {
 
         exit.how = self.cause.lock().take().unwrap_or(exit.how);
         let error = self.died(&exit);
-        let unanswered =
-            mem::replace(&mut *self.state.lock(), WorkerState { exit: Some(Arc::new(exit)), ..WorkerState::default() });
+        let unanswered = mem::replace(
+            &mut *self.state.lock(),
+            PendingRepliesAndExit { exit: Some(Arc::new(exit)), ..PendingRepliesAndExit::default() },
+        );
         self.ended.notify_all();
         unanswered.senders.into_values().for_each(|sender| sender.fail_with_batch(error.clone()));
     }

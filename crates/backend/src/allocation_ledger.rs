@@ -10,7 +10,7 @@ use crate::run_memory::{MemoryReservation, SMALL_RUN_BYTES};
 
 /// A run or a model load that is in progress.
 #[derive(Clone, Copy)]
-pub(crate) struct AllocationScope {
+pub(crate) struct RunOrLoadScope {
     pub(crate) thread: usize,
     /// The limit on the memory of all runs. With `None`, as for a load, allocations on `thread` are not counted.
     pub(crate) limit: Option<usize>,
@@ -20,7 +20,7 @@ pub(crate) struct AllocationScope {
 
 /// What an ended run was refused, and what it left allocated.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct RunAllocationSummary {
+pub struct RefusedAndRetainedBytes {
     /// If one of this run's allocations was refused, the bytes that the run would have held with it.
     pub refused: Option<usize>,
     /// The same for a pool thread's allocation, when other runs were in progress and it may have been one of theirs.
@@ -29,11 +29,11 @@ pub struct RunAllocationSummary {
     pub retained: usize,
 }
 
-struct AllocationScopeEntry {
+struct ScopeUsageEntry {
     id: u64,
-    work: AllocationScope,
+    work: RunOrLoadScope,
     used: usize,
-    usage: RunAllocationSummary,
+    usage: RefusedAndRetainedBytes,
 }
 
 struct TrackedAllocation {
@@ -47,7 +47,7 @@ struct TrackedAllocation {
 /// The memory blocks that count against the limit, and the runs that they belong to.
 pub(crate) struct AllocationLedger {
     /// The activities in progress, oldest first.
-    entries: Vec<AllocationScopeEntry>,
+    entries: Vec<ScopeUsageEntry>,
     latest: u64,
     /// The counted blocks, by address.
     blocks: BTreeMap<usize, TrackedAllocation>,
@@ -67,20 +67,20 @@ impl AllocationLedger {
         }
     }
 
-    pub(crate) fn begin(&mut self, work: AllocationScope) -> u64 {
+    pub(crate) fn begin(&mut self, work: RunOrLoadScope) -> u64 {
         self.latest += 1;
-        self.entries.push(AllocationScopeEntry {
+        self.entries.push(ScopeUsageEntry {
             id: self.latest,
             work,
             used: 0,
-            usage: RunAllocationSummary::default(),
+            usage: RefusedAndRetainedBytes::default(),
         });
         self.latest
     }
 
-    pub(crate) fn end(&mut self, id: u64) -> RunAllocationSummary {
+    pub(crate) fn end(&mut self, id: u64) -> RefusedAndRetainedBytes {
         let Some(at) = self.entries.iter().position(|entry| entry.id == id) else {
-            return RunAllocationSummary::default();
+            return RefusedAndRetainedBytes::default();
         };
         let ended = self.entries.remove(at);
         let oldest_run = self.runs().next().map_or(u64::MAX, |run| run.id);
@@ -96,7 +96,7 @@ impl AllocationLedger {
             counts
         });
         self.reserve(0, usize::MAX);
-        RunAllocationSummary { retained, ..ended.usage }
+        RefusedAndRetainedBytes { retained, ..ended.usage }
     }
 
     /// Counts a new block that `thread` has not yet written to. Returns false if it would exceed the limit.
@@ -106,7 +106,7 @@ impl AllocationLedger {
         let own = self.entries.iter().position(|entry| entry.work.thread == thread);
         let run_count = self.runs().count();
         let limit = match own.map(|at| &self.entries[at]) {
-            Some(AllocationScopeEntry { work: AllocationScope { limit: Some(_), .. }, used, .. })
+            Some(ScopeUsageEntry { work: RunOrLoadScope { limit: Some(_), .. }, used, .. })
                 if used.saturating_add(bytes) <= SMALL_RUN_BYTES =>
             {
                 Some(usize::MAX)
@@ -153,7 +153,7 @@ impl AllocationLedger {
         self.reserve(0, usize::MAX);
     }
 
-    fn runs(&self) -> impl Iterator<Item = &AllocationScopeEntry> {
+    fn runs(&self) -> impl Iterator<Item = &ScopeUsageEntry> {
         self.entries.iter().filter(|entry| entry.work.limit.is_some())
     }
 
@@ -167,7 +167,7 @@ impl AllocationLedger {
 
 #[cfg(test)]
 mod tests {
-    use nereid_status::{Code, Error};
+    use nereid_status::{Error, ErrorCode};
     use parking_lot::Mutex;
 
     use super::*;
@@ -180,8 +180,8 @@ mod tests {
     /// Runs the tests one at a time, since all ledgers reserve from one global total.
     static SERIAL: Mutex<()> = Mutex::new(());
 
-    fn run(thread: usize) -> AllocationScope {
-        AllocationScope { thread, limit: Some(LIMIT), weight_bytes: 0 }
+    fn run(thread: usize) -> RunOrLoadScope {
+        RunOrLoadScope { thread, limit: Some(LIMIT), weight_bytes: 0 }
     }
 
     #[test]
@@ -193,14 +193,14 @@ mod tests {
         assert!(ledger.admit(1, 10, LIMIT));
         assert!(!ledger.admit(2, 20, 10 * MIB));
         let other = || ThreadMemoryAccount::charge(10 * MIB).then_some(()).ok_or_else(|| Error::internal("no memory"));
-        assert_eq!(ThreadMemoryAccount::bounded(LIMIT, other).map_err(|error| error.code), Err(Code::Unavailable));
+        assert_eq!(ThreadMemoryAccount::bounded(LIMIT, other).map_err(|error| error.code), Err(ErrorCode::Unavailable));
         assert!(ledger.admit(2, 20, MIB) && ledger.admit(POOL, 30, MIB), "a small run is not refused");
         ledger.release(10);
         assert!(ThreadMemoryAccount::bounded(LIMIT, other).is_ok());
-        assert_eq!(ledger.end(first), RunAllocationSummary { refused: None, maybe_refused: None, retained: MIB });
+        assert_eq!(ledger.end(first), RefusedAndRetainedBytes { refused: None, maybe_refused: None, retained: MIB });
         assert_eq!(
             ledger.end(second),
-            RunAllocationSummary { refused: Some(10 * MIB), maybe_refused: None, retained: 2 * MIB }
+            RefusedAndRetainedBytes { refused: Some(10 * MIB), maybe_refused: None, retained: 2 * MIB }
         );
     }
 
@@ -215,7 +215,7 @@ mod tests {
         let second = ledger.begin(run(2));
         assert_eq!(
             ledger.end(first),
-            RunAllocationSummary { refused: Some(120 * MIB), maybe_refused: None, retained: 60 * MIB }
+            RefusedAndRetainedBytes { refused: Some(120 * MIB), maybe_refused: None, retained: 60 * MIB }
         );
         assert!(ledger.admit(POOL, 30, LIMIT));
         assert_eq!(ledger.end(second).refused, None);
@@ -238,7 +238,7 @@ mod tests {
         let _serial = SERIAL.lock();
         let mut ledger = AllocationLedger::new();
         let running = ledger.begin(run(1));
-        let load = ledger.begin(AllocationScope { thread: 2, limit: None, weight_bytes: 3 * LIMIT });
+        let load = ledger.begin(RunOrLoadScope { thread: 2, limit: None, weight_bytes: 3 * LIMIT });
         assert!(ledger.admit(2, 10, 9 * LIMIT) && ledger.admit(POOL, 20, 3 * LIMIT));
         assert!(!ledger.admit(POOL, 30, 2 * LIMIT), "the run is still bounded");
         ledger.end(load);

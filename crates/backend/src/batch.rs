@@ -1,14 +1,14 @@
 use nereid_status::Result;
 use nereid_tensor::{DataType, Shape, Tensor};
 
-use crate::StopSignal;
+use crate::BatchStopSignal;
 
 /// The requests that an instance runs together.
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     /// The inputs, in the config's order. `None` is an optional input that was left out. An input's memory is released
     /// once the instance drops it.
-    pub inputs: Vec<Option<BatchInput>>,
+    pub inputs: Vec<Option<BatchInputParts>>,
     /// For each output, whether any request asked for it.
     pub wanted: Vec<bool>,
     /// The indices of the outputs that the instance may leave in GPU memory.
@@ -16,19 +16,19 @@ pub struct Batch {
     /// Whether this is a warm-up batch. No caller waits for one, so the instance may do slow preparation in it.
     pub is_warmup: bool,
     /// Signals the instance to end the batch early, when all its callers have left or it has reached the time limit.
-    pub stop: StopSignal,
+    pub stop: BatchStopSignal,
 }
 
 /// Requests' tensors, stacked along the first axis but not yet copied, so that a backend can copy them just once,
 /// to where it needs them.
 #[derive(Clone, Debug)]
-pub struct BatchInput {
+pub struct BatchInputParts {
     datatype: DataType,
     shape: Shape,
     parts: Vec<Tensor>,
 }
 
-impl BatchInput {
+impl BatchInputParts {
     pub fn new(first: &Tensor) -> Self {
         Self { datatype: first.datatype(), shape: first.shape().into(), parts: vec![first.clone()] }
     }

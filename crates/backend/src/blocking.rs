@@ -3,8 +3,8 @@ use std::time::{Duration, Instant};
 use nereid_status::{Result, contain_panic};
 use nereid_tensor::Tensor;
 
-use crate::cores::CpuBatchGuard;
-use crate::{Batch, BatchCompletion, BatchInput, BatchOutput, BatchTimings, Instance, StopSignal};
+use crate::cores::CpuBatchCountGuard;
+use crate::{Batch, BatchInputParts, BatchOutput, BatchResultSender, BatchStopSignal, BatchTimings, Instance};
 
 /// A runtime that takes host tensors and returns when it has the result.
 pub trait BlockingModel: Send {
@@ -16,7 +16,7 @@ pub trait BlockingModel: Send {
         &mut self,
         inputs: &[Option<Tensor>],
         wanted: &[bool],
-        _: &StopSignal,
+        _: &BatchStopSignal,
     ) -> Result<Vec<Option<Tensor>>> {
         self.execute(inputs, wanted)
     }
@@ -30,12 +30,12 @@ impl<E: BlockingModel> Instance for BlockingInstance<E> {
         1
     }
 
-    fn submit(&mut self, batch: Batch, completion: BatchCompletion) {
+    fn submit(&mut self, batch: Batch, completion: BatchResultSender) {
         completion.finish(contain_panic(|| {
             batch.stop.check()?;
-            let _on_cpu = CpuBatchGuard::begin();
+            let _on_cpu = CpuBatchCountGuard::begin();
             let started = Instant::now();
-            let inputs = batch.inputs.into_iter().map(|input| input.map(BatchInput::into_tensor).transpose());
+            let inputs = batch.inputs.into_iter().map(|input| input.map(BatchInputParts::into_tensor).transpose());
             let inputs = inputs.collect::<Result<Vec<_>>>()?;
             let gathered = Instant::now();
             let outputs = self.0.execute_until(&inputs, &batch.wanted, &batch.stop)?;

@@ -18,7 +18,7 @@ macro_rules! c_api {
         }
 
         impl Api {
-            pub(crate) fn load(library: &$crate::Library) -> ::nereid_status::Result<Self> {
+            pub(crate) fn load(library: &$crate::SharedLibrary) -> ::nereid_status::Result<Self> {
                 // SAFETY: each type restates a declaration in the library's headers.
                 unsafe { Ok(Self { $($name: library.function(stringify!($name))?,)* }) }
             }

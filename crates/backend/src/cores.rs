@@ -43,16 +43,16 @@ pub fn running_batch_count() -> usize {
 }
 
 /// A guard that counts one batch as running on the CPU until it is dropped.
-pub struct CpuBatchGuard(());
+pub struct CpuBatchCountGuard(());
 
-impl CpuBatchGuard {
+impl CpuBatchCountGuard {
     pub fn begin() -> Self {
         CPU_LOAD.lock().change(Instant::now(), 1);
         Self(())
     }
 }
 
-impl Drop for CpuBatchGuard {
+impl Drop for CpuBatchCountGuard {
     fn drop(&mut self) {
         CPU_LOAD.lock().change(Instant::now(), -1);
     }

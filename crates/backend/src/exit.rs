@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-struct ExitState {
+struct ExitBlockerState {
     busy: usize,
     exiting: bool,
 }
 
-static STATE: Mutex<ExitState> = Mutex::new(ExitState { busy: 0, exiting: false });
+static STATE: Mutex<ExitBlockerState> = Mutex::new(ExitBlockerState { busy: 0, exiting: false });
 static IDLE: Condvar = Condvar::new();
 static EXIT_CODE: AtomicI32 = AtomicI32::new(0);
 

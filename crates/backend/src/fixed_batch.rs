@@ -5,7 +5,7 @@ use nereid_status::{Error, Result};
 use nereid_tensor::{Tensor, show_shape};
 use parking_lot::Mutex;
 
-use crate::{Batch, BatchCompletion, BatchInput, BatchOutput, BatchTimings, Instance};
+use crate::{Batch, BatchInputParts, BatchOutput, BatchResultSender, BatchTimings, Instance};
 
 /// Lets a model that was exported at one batch size take any: a batch runs as pieces of that size.
 ///
@@ -27,14 +27,14 @@ impl FixedBatchAdapter {
         let mut pieces: Vec<_> =
             (0..rows).step_by(self.size).map(|start| (self.size.min(rows - start), empty.clone())).collect();
         for input in batch.inputs {
-            let Some(tensor) = input.map(BatchInput::into_tensor).transpose()? else {
+            let Some(tensor) = input.map(BatchInputParts::into_tensor).transpose()? else {
                 pieces.iter_mut().for_each(|(_, piece)| piece.inputs.push(None));
                 continue;
             };
             let single_rows =
                 tensor.split_rows(&vec![1; rows]).ok_or_else(|| Error::internal("inputs differ in rows"))?;
             for ((_, piece), real) in pieces.iter_mut().zip(single_rows.chunks(self.size)) {
-                let mut stacked = BatchInput::new(&real[0]);
+                let mut stacked = BatchInputParts::new(&real[0]);
                 (1..self.size).for_each(|row| stacked.push(&real[row.min(real.len() - 1)]));
                 piece.inputs.push(Some(stacked));
             }
@@ -48,7 +48,7 @@ impl Instance for FixedBatchAdapter {
         self.inner.depth()
     }
 
-    fn submit(&mut self, batch: Batch, completion: BatchCompletion) {
+    fn submit(&mut self, batch: Batch, completion: BatchResultSender) {
         if batch.inputs.iter().flatten().all(|input| input.shape().first() == Some(&self.size)) {
             return self.inner.submit(batch, completion);
         }
@@ -66,7 +66,7 @@ impl Instance for FixedBatchAdapter {
                 collected.lock().results[index] =
                     Some(result.and_then(|executed| without_padding(executed, real, size)));
             };
-            self.inner.submit(piece, BatchCompletion::new(report));
+            self.inner.submit(piece, BatchResultSender::new(report));
         }
     }
 }
@@ -89,12 +89,12 @@ fn without_padding(mut executed: BatchOutput, real: usize, size: usize) -> Resul
 struct SubBatchResults {
     results: Vec<Option<Result<BatchOutput>>>,
     output_count: usize,
-    completion: Option<BatchCompletion>,
+    completion: Option<BatchResultSender>,
 }
 
 impl SubBatchResults {
     fn join(&mut self) -> Result<BatchOutput> {
-        let mut stacks: Vec<Option<BatchInput>> = vec![None; self.output_count];
+        let mut stacks: Vec<Option<BatchInputParts>> = vec![None; self.output_count];
         let mut timings = BatchTimings::default();
         for result in self.results.drain(..) {
             let piece = result.unwrap_or_else(|| Err(Error::internal("a piece of the batch did not run")))?;
@@ -103,14 +103,14 @@ impl SubBatchResults {
                 output.iter().try_for_each(|output| append(stack, output))?;
             }
         }
-        let outputs = stacks.into_iter().map(|stack| stack.map(BatchInput::into_tensor).transpose());
+        let outputs = stacks.into_iter().map(|stack| stack.map(BatchInputParts::into_tensor).transpose());
         Ok(BatchOutput { outputs: outputs.collect::<Result<_>>()?, timings })
     }
 }
 
-fn append(stack: &mut Option<BatchInput>, rows: &Tensor) -> Result<()> {
+fn append(stack: &mut Option<BatchInputParts>, rows: &Tensor) -> Result<()> {
     match stack {
-        None => *stack = Some(BatchInput::new(rows)),
+        None => *stack = Some(BatchInputParts::new(rows)),
         Some(stack) if stack.datatype() == rows.datatype() && stack.shape()[1..] == rows.shape()[1..] => {
             stack.push(rows);
         }

@@ -12,11 +12,11 @@ use nereid_wire::{Parameters, RequestContext};
 pub trait RequestHandler: Send {
     /// Starts the tasks, and returns when the instance can take the next batch. The tasks may end before that or later,
     /// on any thread.
-    fn handle(&mut self, tasks: Vec<Task>);
+    fn handle(&mut self, tasks: Vec<RequestTask>);
 }
 
 /// One request, with its own batch axis if the model has one.
-pub struct Task {
+pub struct RequestTask {
     pub context: RequestContext,
     /// The request's inputs, without the optional ones that were left out.
     pub inputs: Vec<(Arc<str>, Tensor)>,

@@ -5,8 +5,8 @@ use nereid_status::{Error, Result};
 use nereid_wire::RequestContext;
 
 use crate::{
-    Batch, BatchCompletion, BatchOutput, BatchTimings, CancelCallback, ConfiguredTensors, Instance, RequestHandler,
-    ResponseReceipt, ResponseRecipient, ResponseSender, ShapePreference, StopSignal, Task, TaskResponse,
+    Batch, BatchOutput, BatchResultSender, BatchStopSignal, BatchTimings, CancelCallback, ConfiguredTensors, Instance,
+    RequestHandler, RequestTask, ResponseReceipt, ResponseRecipient, ResponseSender, ShapePreference, TaskResponse,
 };
 
 /// Adapts a [`RequestHandler`] to an [`Instance`]. The handler gets each whole batch as one task.
@@ -35,9 +35,9 @@ impl<H: RequestHandler> Instance for HandlerAsInstance<H> {
         self.shape_cache
     }
 
-    fn submit(&mut self, Batch { inputs, wanted, stop, .. }: Batch, completion: BatchCompletion) {
+    fn submit(&mut self, Batch { inputs, wanted, stop, .. }: Batch, completion: BatchResultSender) {
         let given = self.inputs.iter().zip(inputs).filter_map(|(name, input)| Some((Arc::clone(name), input?)));
-        let sender = ResponseSender::new(BatchRecipient {
+        let sender = ResponseSender::new(BatchCompletingRecipient {
             completion,
             stop,
             outputs: Arc::clone(&self.outputs),
@@ -47,21 +47,21 @@ impl<H: RequestHandler> Instance for HandlerAsInstance<H> {
             Err(error) => sender.finish(Err(error)),
             Ok(inputs) => {
                 let wanted = self.outputs.iter().zip(wanted).filter(|it| it.1).map(|it| Arc::clone(it.0)).collect();
-                self.handler.handle(vec![Task { context: RequestContext::default(), inputs, wanted, sender }]);
+                self.handler.handle(vec![RequestTask { context: RequestContext::default(), inputs, wanted, sender }]);
             }
         }
     }
 }
 
 /// Completes a batch with the response to the task that carried it.
-struct BatchRecipient {
-    completion: BatchCompletion,
-    stop: StopSignal,
+struct BatchCompletingRecipient {
+    completion: BatchResultSender,
+    stop: BatchStopSignal,
     outputs: Arc<[Arc<str>]>,
     started: Instant,
 }
 
-impl ResponseRecipient for BatchRecipient {
+impl ResponseRecipient for BatchCompletingRecipient {
     fn send(&mut self, _: TaskResponse, _: Option<ResponseReceipt>) -> Result<()> {
         Err(Error::internal("a batch has only one answer"))
     }

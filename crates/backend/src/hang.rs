@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 const OVERDUE_AFTER: Duration = Duration::from_secs(45);
 
 #[derive(Debug, PartialEq)]
-pub enum HangAlert {
+pub enum HangSeverity {
     /// The instance is slow to respond. Holds a line for the log, and comes once for each overdue response.
     Overdue(String),
     /// The instance has reached the hang timeout, and should be replaced.
@@ -30,16 +30,16 @@ impl HangDetector {
         self.limit
     }
 
-    pub fn check(&mut self, since: Option<Instant>, now: Instant) -> Option<HangAlert> {
+    pub fn check(&mut self, since: Option<Instant>, now: Instant) -> Option<HangSeverity> {
         let waited = now - since.filter(|_| self.is_overdue(since, now))?;
         if waited >= self.limit {
-            return Some(HangAlert::Hung);
+            return Some(HangSeverity::Hung);
         }
         let is_first_report = std::mem::replace(&mut self.reported, since) != since;
         is_first_report.then(|| {
             let seconds = waited.as_secs_f32();
             let limit = self.limit.as_secs();
-            HangAlert::Overdue(format!(
+            HangSeverity::Overdue(format!(
                 "an instance has not answered for {seconds:.1} s, and may be hung; \
                  its limit is {limit} s (nereid.hang_timeout_seconds)"
             ))
@@ -89,7 +89,7 @@ mod tests {
         let mut seen: Vec<(u64, bool)> = Vec::new();
         while seen.last().is_none_or(|&(_, is_hung)| !is_hung) {
             let since = (now >= began).then_some(began);
-            seen.extend(detector.check(since, now).map(|alert| ((now - start).as_secs(), alert == HangAlert::Hung)));
+            seen.extend(detector.check(since, now).map(|alert| ((now - start).as_secs(), alert == HangSeverity::Hung)));
             now = detector.next_check(since, now);
         }
         seen

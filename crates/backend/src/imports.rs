@@ -21,14 +21,14 @@ const TABLE_RELOCATIONS: [u32; 2] = if cfg!(target_arch = "aarch64") { [1025, 10
 
 /// `Elf64_Rela`, on a little-endian machine.
 #[repr(C)]
-struct Relocation {
+struct ElfRelocation {
     offset: usize,
     kind: u32,
     symbol: u32,
     _addend: isize,
 }
 
-struct LoadedLibrary {
+struct LoadedElfSegments {
     path: CString,
     base: usize,
     segments: Vec<Elf64_Phdr>,
@@ -42,7 +42,7 @@ static REDIRECTED: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
 /// Each replacement can be called in place of the function that it is listed with, at any time and on any thread.
 pub(crate) unsafe fn redirect_imports(prefixes: &[&str], functions: &[(&CStr, *const ())]) -> Result<()> {
     let mut redirected = REDIRECTED.lock();
-    let is_wanted = |library: &LoadedLibrary| {
+    let is_wanted = |library: &LoadedElfSegments| {
         let name = library.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes())) && !redirected.contains(&library.path)
     };
@@ -60,14 +60,18 @@ pub(crate) unsafe fn redirect_imports(prefixes: &[&str], functions: &[(&CStr, *c
     Ok(())
 }
 
-fn loaded() -> Vec<LoadedLibrary> {
+fn loaded() -> Vec<LoadedElfSegments> {
     unsafe extern "C" fn add(info: *mut dl_phdr_info, _: usize, list: *mut c_void) -> c_int {
         // SAFETY: the loader describes one library for the length of this call, and passes the list back.
         unsafe {
             let info = &*info;
             let segments = slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()).to_vec();
             let path = CStr::from_ptr(info.dlpi_name).into();
-            (*list.cast::<Vec<LoadedLibrary>>()).push(LoadedLibrary { path, base: info.dlpi_addr as usize, segments });
+            (*list.cast::<Vec<LoadedElfSegments>>()).push(LoadedElfSegments {
+                path,
+                base: info.dlpi_addr as usize,
+                segments,
+            });
         }
         0
     }
@@ -77,7 +81,7 @@ fn loaded() -> Vec<LoadedLibrary> {
     list
 }
 
-impl LoadedLibrary {
+impl LoadedElfSegments {
     /// The start and end address of the library's segment of this kind.
     fn segment(&self, kind: u32) -> Option<(usize, usize)> {
         let segment = self.segments.iter().find(|segment| segment.p_type == kind)?;
@@ -100,7 +104,8 @@ impl LoadedLibrary {
             let (Some(table), Some(size)) = (address(table), value(size)) else { continue };
             // SAFETY: the loader has followed the same tables, to the same symbols, names and slots.
             unsafe {
-                let relocations = slice::from_raw_parts(table as *const Relocation, size / size_of::<Relocation>());
+                let relocations =
+                    slice::from_raw_parts(table as *const ElfRelocation, size / size_of::<ElfRelocation>());
                 for relocation in relocations.iter().filter(|it| TABLE_RELOCATIONS.contains(&it.kind)) {
                     let symbol = &*(symbols as *const Elf64_Sym).add(relocation.symbol as usize);
                     let name = CStr::from_ptr((names as *const c_char).add(symbol.st_name as usize));

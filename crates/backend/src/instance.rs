@@ -24,7 +24,7 @@ pub trait Instance: Send {
     }
 
     /// Starts a batch, waiting for room if there is none. `completion` may be used at once or later, on any thread.
-    fn submit(&mut self, batch: Batch, completion: BatchCompletion);
+    fn submit(&mut self, batch: Batch, completion: BatchResultSender);
 }
 
 /// The input shapes on which an instance is much faster. The engine may pad a batch to reach one.
@@ -64,9 +64,9 @@ impl AddAssign for BatchTimings {
 type CompletionCallback = Box<dyn FnOnce(Result<BatchOutput>) + Send>;
 
 /// Reports a batch's result exactly once: dropping it unused reports a failure.
-pub struct BatchCompletion(Option<CompletionCallback>);
+pub struct BatchResultSender(Option<CompletionCallback>);
 
-impl BatchCompletion {
+impl BatchResultSender {
     pub fn new(report: impl FnOnce(Result<BatchOutput>) + Send + 'static) -> Self {
         Self(Some(Box::new(report)))
     }
@@ -78,7 +78,7 @@ impl BatchCompletion {
     }
 }
 
-impl Drop for BatchCompletion {
+impl Drop for BatchResultSender {
     fn drop(&mut self) {
         if let Some(report) = self.0.take() {
             report(Err(Error::internal("the backend dropped the batch without a result")));

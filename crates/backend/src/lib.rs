@@ -1,7 +1,7 @@
 //! What a backend implements. Every model has one life cycle: opening it gives an [`OpenedModel`], whose [`Signature`]
-//! completes the config, and instantiating it with the config's tensors gives its [`Instances`].
+//! completes the config, and instantiating it with the config's tensors gives its [`ModelInstances`].
 //!
-//! An [`Instance`] takes a [`Batch`] and reports through a [`BatchCompletion`]. [`BlockingInstance`] adapts a runtime
+//! An [`Instance`] takes a [`Batch`] and reports through a [`BatchResultSender`]. [`BlockingInstance`] adapts a runtime
 //! with a plain `execute`, and [`FixedBatchAdapter`] one that takes a single batch size. A [`RequestHandler`] takes
 //! requests one by one instead, and [`HandlerAsInstance`] gives one whole batches.
 
@@ -32,28 +32,29 @@ mod thread;
 
 #[cfg(target_os = "linux")]
 pub use allocation_hooks::watch_allocations;
-pub use allocation_ledger::RunAllocationSummary;
-pub use batch::{Batch, BatchInput};
+pub use allocation_ledger::RefusedAndRetainedBytes;
+pub use batch::{Batch, BatchInputParts};
 pub use blocking::{BlockingInstance, BlockingModel};
 pub use c_api::{OwnedHandle, RuntimeLibraryCell, c_path, c_string};
-pub use cores::{CpuBatchGuard, core_count, core_share, divide_resources, running_batch_count};
+pub use cores::{CpuBatchCountGuard, core_count, core_share, divide_resources, running_batch_count};
 pub use fixed_batch::FixedBatchAdapter;
 pub use handler::{
-    CancelCallback, RequestHandler, ResponseReceipt, ResponseRecipient, ResponseSender, Task, TaskResponse,
+    CancelCallback, RequestHandler, RequestTask, ResponseReceipt, ResponseRecipient, ResponseSender, TaskResponse,
 };
 pub use handler_as_instance::HandlerAsInstance;
-pub use hang::{HangAlert, HangDetector};
-pub use instance::{BatchCompletion, BatchOutput, BatchTimings, Instance, ShapePreference};
-pub use library::{Library, open_library};
-pub use log::{Level, LogCallback};
+pub use hang::{HangDetector, HangSeverity};
+pub use instance::{BatchOutput, BatchResultSender, BatchTimings, Instance, ShapePreference};
+pub use library::{SharedLibrary, open_library};
+pub use log::{LogCallback, LogSeverity};
 pub use model::{
-    ConfiguredTensor, ConfiguredTensors, DeclaredTensor, Instances, OpenedModel, RuntimeInfo, Signature, is_axis_name,
+    ConfiguredTensor, ConfiguredTensors, DeclaredTensor, ModelInstances, OpenedModel, RuntimeInfo, Signature,
+    is_axis_name,
 };
-pub use pending_work::PendingWork;
+pub use pending_work::PendingWorkTimes;
 pub use run_limit::{RunMemoryLimit, admit_block, allocation_failures, release_block};
 pub use run_memory::ThreadMemoryAccount;
-pub use runtime_use::{RuntimeUseRecord, current_thread};
-pub use stop::StopSignal;
+pub use runtime_use::{ModelThreadRecord, current_thread};
+pub use stop::BatchStopSignal;
 pub use thread::spawn_thread;
 
 /// Does nothing here, since only the imports of ELF libraries can be redirected.

@@ -5,16 +5,16 @@ use libloading::os::unix;
 use nereid_status::{Error, Result};
 
 /// A shared library that is never unloaded, since runtimes keep threads and registries.
-pub struct Library(unix::Library);
+pub struct SharedLibrary(unix::Library);
 
 /// Opens a shared library. Symbols are bound lazily, since a bridge's Node symbols are absent outside Node.
-pub fn open_library(path: &Path) -> Result<Library> {
+pub fn open_library(path: &Path) -> Result<SharedLibrary> {
     let flags = libc::RTLD_LAZY | libc::RTLD_LOCAL | libc::RTLD_NODELETE;
     // SAFETY: the user chose this library, and with that its initialisers.
-    unsafe { unix::Library::open(Some(path), flags) }.map(Library).map_err(failure)
+    unsafe { unix::Library::open(Some(path), flags) }.map(SharedLibrary).map_err(failure)
 }
 
-impl Library {
+impl SharedLibrary {
     /// # Safety
     /// `F` is the type of a pointer to that function.
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {

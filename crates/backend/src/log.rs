@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Level {
+pub enum LogSeverity {
     Verbose,
     Info,
     Warning,
@@ -9,4 +9,4 @@ pub enum Level {
 }
 
 /// A callback that takes log messages from any thread. Rust code never prints; it logs through this.
-pub type LogCallback = Arc<dyn Fn(Level, &str) + Send + Sync>;
+pub type LogCallback = Arc<dyn Fn(LogSeverity, &str) + Send + Sync>;

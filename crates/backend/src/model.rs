@@ -31,24 +31,24 @@ pub trait OpenedModel: Send {
     }
 
     /// Binds the model to the config's tensors, and returns the instances that serve it.
-    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances>;
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<ModelInstances>;
 }
 
 /// A model's instances, which are all of one kind.
-pub enum Instances {
+pub enum ModelInstances {
     /// Each runs a whole batch as stacked tensors.
     Batches(Vec<Box<dyn Instance>>),
     /// Each receives requests separately, as tasks.
     Requests(Vec<Box<dyn RequestHandler>>),
 }
 
-impl FromIterator<Box<dyn Instance>> for Instances {
+impl FromIterator<Box<dyn Instance>> for ModelInstances {
     fn from_iter<I: IntoIterator<Item = Box<dyn Instance>>>(instances: I) -> Self {
         Self::Batches(instances.into_iter().collect())
     }
 }
 
-impl FromIterator<Box<dyn RequestHandler>> for Instances {
+impl FromIterator<Box<dyn RequestHandler>> for ModelInstances {
     fn from_iter<I: IntoIterator<Item = Box<dyn RequestHandler>>>(handlers: I) -> Self {
         Self::Requests(handlers.into_iter().collect())
     }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 /// The unfinished batch and requests of one instance, and since when each has been awaited.
 #[derive(Default)]
-pub struct PendingWork {
+pub struct PendingWorkTimes {
     /// Since when the instance has been busy with its batch. Each streamed response resets this.
     batch: Option<Instant>,
     /// Since when each request has been awaited. A stream may last any time, so it is timed only once it is cancelled.
@@ -16,7 +16,7 @@ pub struct PendingWork {
     last_response: Option<Instant>,
 }
 
-impl PendingWork {
+impl PendingWorkTimes {
     pub fn begin_batch(&mut self, now: Instant, requests: &[u64], are_streams: bool) {
         self.batch = Some(now);
         self.requests.extend(requests.iter().map(|&id| (id, (!are_streams).then_some(now))));
@@ -84,7 +84,7 @@ mod tests {
 
     #[test]
     fn a_request_is_due_until_it_is_answered_whatever_its_neighbours_do() {
-        let mut pending = PendingWork::default();
+        let mut pending = PendingWorkTimes::default();
         let at = times();
         pending.begin_batch(at[0], &[1, 2], false);
         pending.end_request(at[1], 1);
@@ -98,7 +98,7 @@ mod tests {
 
     #[test]
     fn a_stream_that_holds_its_instance_is_timed_only_while_it_is_silent_and_its_caller_waits() {
-        let mut pending = PendingWork::default();
+        let mut pending = PendingWorkTimes::default();
         let at = times();
         pending.begin_batch(at[0], &[1], true);
         pending.progress(at[1]);
@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn a_stream_that_leaves_its_instance_free_is_timed_only_once_it_is_cancelled() {
-        let mut pending = PendingWork::default();
+        let mut pending = PendingWorkTimes::default();
         let at = times();
         pending.begin_batch(at[0], &[1], true);
         pending.end_batch();

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use nereid_status::Result;
 use parking_lot::Mutex;
 
-use crate::allocation_ledger::{AllocationLedger, AllocationScope, RunAllocationSummary};
+use crate::allocation_ledger::{AllocationLedger, RefusedAndRetainedBytes, RunOrLoadScope};
 use crate::current_thread;
 use crate::run_memory::{own_share, refusal};
 
@@ -88,7 +88,7 @@ impl RunMemoryLimit {
     }
 
     /// As [`RunMemoryLimit::run`], and also returns the run's memory use.
-    pub fn run_measured<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, RunAllocationSummary) {
+    pub fn run_measured<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, RefusedAndRetainedBytes) {
         let weight_bytes = if self.has_succeeded.load(Relaxed) { 0 } else { self.weight_bytes };
         let (outcome, usage) = settle_refusal(during(Some(self.limit), weight_bytes, run));
         self.has_succeeded.fetch_or(outcome.is_ok(), Relaxed);
@@ -97,13 +97,15 @@ impl RunMemoryLimit {
 
     /// As [`RunMemoryLimit::run_measured`], for a run that cannot survive a refused allocation. Only pool threads are
     /// refused.
-    pub fn run_unbounded<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, RunAllocationSummary) {
+    pub fn run_unbounded<T>(&self, run: impl FnOnce() -> Result<T>) -> (Result<T>, RefusedAndRetainedBytes) {
         settle_refusal(during(None, 0, run))
     }
 }
 
 /// Takes a refusal that may have been another run's for this one's only if its error is about memory.
-fn settle_refusal<T>((outcome, mut usage): (Result<T>, RunAllocationSummary)) -> (Result<T>, RunAllocationSummary) {
+fn settle_refusal<T>(
+    (outcome, mut usage): (Result<T>, RefusedAndRetainedBytes),
+) -> (Result<T>, RefusedAndRetainedBytes) {
     if let Err(error) = &outcome
         && MEMORY_ERROR_WORDS.iter().any(|word| error.message.contains(word))
     {
@@ -112,16 +114,16 @@ fn settle_refusal<T>((outcome, mut usage): (Result<T>, RunAllocationSummary)) ->
     (outcome, usage)
 }
 
-fn during<T>(limit: Option<usize>, weight_bytes: usize, work: impl FnOnce() -> T) -> (T, RunAllocationSummary) {
+fn during<T>(limit: Option<usize>, weight_bytes: usize, work: impl FnOnce() -> T) -> (T, RefusedAndRetainedBytes) {
     /// Removes the activity from the ledger when dropped, so also after a panic.
-    struct LedgerEntryGuard<'a>(u64, &'a mut RunAllocationSummary);
+    struct LedgerEntryGuard<'a>(u64, &'a mut RefusedAndRetainedBytes);
     impl Drop for LedgerEntryGuard<'_> {
         fn drop(&mut self) {
             *self.1 = LEDGER.lock().end(self.0);
         }
     }
-    let mut usage = RunAllocationSummary::default();
-    let id = LEDGER.lock().begin(AllocationScope { thread: current_thread(), limit, weight_bytes });
+    let mut usage = RefusedAndRetainedBytes::default();
+    let id = LEDGER.lock().begin(RunOrLoadScope { thread: current_thread(), limit, weight_bytes });
     let guard = LedgerEntryGuard(id, &mut usage);
     let outcome = work();
     drop(guard);

@@ -7,18 +7,18 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-static USES: Mutex<Vec<Weak<RuntimeUseRecord>>> = Mutex::new(Vec::new());
+static USES: Mutex<Vec<Weak<ModelThreadRecord>>> = Mutex::new(Vec::new());
 
 const NO_THREAD: usize = 0;
 
 /// Records that one instance or one load of a model uses a native runtime, and on which thread.
-pub struct RuntimeUseRecord {
+pub struct ModelThreadRecord {
     model: Arc<str>,
     thread: AtomicUsize,
     is_running: AtomicBool,
 }
 
-impl RuntimeUseRecord {
+impl ModelThreadRecord {
     pub fn new(model: &str) -> Arc<Self> {
         let added = Arc::new(Self { model: model.into(), thread: NO_THREAD.into(), is_running: false.into() });
         let mut uses = USES.lock();

@@ -10,17 +10,17 @@ use crate::CancelCallback;
 
 /// A signal to end one batch early. Clones share it. A runtime that cannot stop may ignore it.
 #[derive(Clone, Default)]
-pub struct StopSignal(Arc<Mutex<StopState>>);
+pub struct BatchStopSignal(Arc<Mutex<StopSignalState>>);
 
 #[derive(Default)]
-struct StopState {
+struct StopSignalState {
     is_requested: bool,
     condition: Option<Box<dyn Fn() -> bool + Send>>,
     hooks: Vec<CancelCallback>,
 }
 
-impl StopSignal {
-    /// Requests the stop. The hooks run under the lock, so that none fires after [`StopSignal::interruptible`] has
+impl BatchStopSignal {
+    /// Requests the stop. The hooks run under the lock, so that none fires after [`BatchStopSignal::interruptible`] has
     /// returned.
     pub fn request(&self) {
         let mut state = self.0.lock();
@@ -28,7 +28,7 @@ impl StopSignal {
         state.hooks.drain(..).for_each(|hook| hook());
     }
 
-    /// Makes [`StopSignal::poll`] request the stop once `condition` holds.
+    /// Makes [`BatchStopSignal::poll`] request the stop once `condition` holds.
     pub fn request_when(&self, condition: impl Fn() -> bool + Send + 'static) {
         self.0.lock().condition = Some(Box::new(condition));
     }
@@ -60,7 +60,7 @@ impl StopSignal {
     }
 }
 
-impl fmt::Debug for StopSignal {
+impl fmt::Debug for BatchStopSignal {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.debug_struct("Stop").finish_non_exhaustive()
     }

@@ -11,16 +11,16 @@ const SIGNAL_STACK_SIZE: usize = 128 << 10;
 pub fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
     let builder = Builder::new().name(name.into()).stack_size(STACK_SIZE);
     let run = || {
-        let _signal_stack = SignalStack::install();
+        let _signal_stack = AlternateSignalStack::install();
         work();
     };
     builder.spawn(run).map_err(|error| Error::internal(format!("cannot start a thread: {error}")))
 }
 
 /// Lets a signal handler run on a thread whose own stack has overflowed. It takes no memory until it is used.
-struct SignalStack(libc::stack_t);
+struct AlternateSignalStack(libc::stack_t);
 
-impl SignalStack {
+impl AlternateSignalStack {
     fn install() -> Option<Self> {
         let access = libc::PROT_READ | libc::PROT_WRITE;
         let kind = libc::MAP_PRIVATE | libc::MAP_ANON;
@@ -36,7 +36,7 @@ impl SignalStack {
     }
 }
 
-impl Drop for SignalStack {
+impl Drop for AlternateSignalStack {
     fn drop(&mut self) {
         // SAFETY: the mapping is ours, and the thread no longer uses it once the stack is disabled.
         unsafe {

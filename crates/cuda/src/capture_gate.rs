@@ -7,8 +7,8 @@
 use std::time::Duration;
 
 use nereid_backend::{
-    Batch, BatchCompletion, ConfiguredTensors, Instance, Instances, OpenedModel, RequestHandler, ShapePreference,
-    Signature, Task,
+    Batch, BatchResultSender, ConfiguredTensors, Instance, ModelInstances, OpenedModel, RequestHandler, RequestTask,
+    ShapePreference, Signature,
 };
 use nereid_status::Result;
 use parking_lot::{Condvar, Mutex};
@@ -72,13 +72,13 @@ impl OpenedModel for PauseCaptureOnDrop<dyn OpenedModel> {
         self.0.as_ref().expect(HELD).row_doubt()
     }
 
-    fn instantiate(mut self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
+    fn instantiate(mut self: Box<Self>, io: &ConfiguredTensors) -> Result<ModelInstances> {
         let _pause = pause_captures();
         Ok(match self.0.take().expect(HELD).instantiate(io)? {
-            Instances::Batches(instances) => {
+            ModelInstances::Batches(instances) => {
                 instances.into_iter().map(|it| Box::new(PauseCaptureOnDrop(Some(it))) as Box<dyn Instance>).collect()
             }
-            Instances::Requests(handlers) => handlers
+            ModelInstances::Requests(handlers) => handlers
                 .into_iter()
                 .map(|it| Box::new(PauseCaptureOnDrop(Some(it))) as Box<dyn RequestHandler>)
                 .collect(),
@@ -87,7 +87,7 @@ impl OpenedModel for PauseCaptureOnDrop<dyn OpenedModel> {
 }
 
 impl RequestHandler for PauseCaptureOnDrop<dyn RequestHandler> {
-    fn handle(&mut self, tasks: Vec<Task>) {
+    fn handle(&mut self, tasks: Vec<RequestTask>) {
         self.0.as_mut().expect(HELD).handle(tasks);
     }
 }
@@ -105,7 +105,7 @@ impl Instance for PauseCaptureOnDrop<dyn Instance> {
         self.0.as_ref().expect(HELD).takes_device_tensors()
     }
 
-    fn submit(&mut self, batch: Batch, completion: BatchCompletion) {
+    fn submit(&mut self, batch: Batch, completion: BatchResultSender) {
         self.0.as_mut().expect(HELD).submit(batch, completion);
     }
 }

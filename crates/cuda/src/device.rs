@@ -14,23 +14,23 @@ use parking_lot::Mutex;
 use crate::driver::failed;
 
 /// An address in CUDA's unified address space, which covers both host and device memory.
-pub type Address = usize;
+pub type UnifiedAddress = usize;
 
 /// A raw `CUstream` handle, for passing to runtimes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StreamId(pub usize);
+pub struct RawStreamHandle(pub usize);
 
 /// A raw `CUevent` handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct EventId(usize);
+pub(crate) struct RawEventHandle(usize);
 
 /// A raw `CUgraphExec` handle: a CUDA graph that is ready to launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct GraphExecHandle(usize);
+pub(crate) struct RawGraphExecHandle(usize);
 
 /// The kind of memory to allocate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MemoryKind {
+pub enum PinnedOrDevice {
     /// Page-locked host memory, which any GPU copies at full speed.
     Pinned,
     Device,
@@ -43,7 +43,7 @@ pub enum MemoryKind {
 pub struct DeviceContext {
     raw: sys::CUcontext,
     /// Released streams, for reuse. None is destroyed, since torch caches memory by stream handle and would leak it.
-    spare_streams: Mutex<Vec<StreamId>>,
+    spare_streams: Mutex<Vec<RawStreamHandle>>,
 }
 
 // SAFETY: a context may be current on any number of threads, and the driver locks internally.
@@ -81,83 +81,91 @@ impl DeviceContext {
         self.call("measure memory", cu::mem_get_info).map(|(free, _)| free)
     }
 
-    pub(crate) fn allocate(&self, memory: MemoryKind, bytes: usize) -> Result<Address> {
+    pub(crate) fn allocate(&self, memory: PinnedOrDevice, bytes: usize) -> Result<UnifiedAddress> {
         // SAFETY: the memory is uninitialised, and only its address is handed out.
         self.call("allocate memory", || unsafe {
             match memory {
                 // Not write-combined, which the CPU reads slowly.
-                MemoryKind::Pinned => cu::malloc_host(bytes, sys::CU_MEMHOSTALLOC_PORTABLE).map(|host| host as Address),
-                MemoryKind::Device => cu::malloc_sync(bytes).map(|device| device as Address),
+                PinnedOrDevice::Pinned => {
+                    cu::malloc_host(bytes, sys::CU_MEMHOSTALLOC_PORTABLE).map(|host| host as UnifiedAddress)
+                }
+                PinnedOrDevice::Device => cu::malloc_sync(bytes).map(|device| device as UnifiedAddress),
             }
         })
     }
 
     /// Frees memory that no queued work still uses. Errors are ignored, since they come only once the context is
     /// broken.
-    pub(crate) unsafe fn free(&self, memory: MemoryKind, address: Address) {
+    pub(crate) unsafe fn free(&self, memory: PinnedOrDevice, address: UnifiedAddress) {
         // SAFETY: the caller passes this device's memory, which nothing uses any more.
         let _ = self.call("free memory", || unsafe {
             match memory {
-                MemoryKind::Pinned => cu::free_host(address as *mut c_void),
-                MemoryKind::Device => cu::free_sync(address as u64),
+                PinnedOrDevice::Pinned => cu::free_host(address as *mut c_void),
+                PinnedOrDevice::Device => cu::free_sync(address as u64),
             }
         });
     }
 
-    pub(crate) fn create_stream(&self) -> Result<StreamId> {
+    pub(crate) fn create_stream(&self) -> Result<RawStreamHandle> {
         if let Some(stream) = self.spare_streams.lock().pop() {
             return Ok(stream);
         }
         let stream = self.call("create a stream", || cu::stream::create(cu::stream::StreamKind::NonBlocking))?;
-        Ok(StreamId(stream as usize))
+        Ok(RawStreamHandle(stream as usize))
     }
 
-    pub(crate) unsafe fn destroy_stream(&self, stream: StreamId) {
+    pub(crate) unsafe fn destroy_stream(&self, stream: RawStreamHandle) {
         self.spare_streams.lock().push(stream);
     }
 
-    pub(crate) unsafe fn synchronize_stream(&self, stream: StreamId) -> Result<()> {
+    pub(crate) unsafe fn synchronize_stream(&self, stream: RawStreamHandle) -> Result<()> {
         // SAFETY: the caller passes only live handles of this device.
         self.call("finish a stream's work", || unsafe { cu::stream::synchronize(stream.0 as _) })
     }
 
     /// Creates an event. A thread that waits for it spins if `busy_wait` is set, and otherwise sleeps.
-    pub(crate) fn create_event(&self, busy_wait: bool) -> Result<EventId> {
+    pub(crate) fn create_event(&self, busy_wait: bool) -> Result<RawEventHandle> {
         let flags = if busy_wait { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_BLOCKING_SYNC };
         let event = self.call("create an event", || cu::event::create(flags))?;
-        Ok(EventId(event as usize))
+        Ok(RawEventHandle(event as usize))
     }
 
-    pub(crate) unsafe fn destroy_event(&self, event: EventId) {
+    pub(crate) unsafe fn destroy_event(&self, event: RawEventHandle) {
         // SAFETY: the caller passes only live handles of this device.
         let _ = self.call("destroy an event", || unsafe { cu::event::destroy(event.0 as _) });
     }
 
-    pub(crate) unsafe fn record(&self, stream: StreamId, event: EventId) -> Result<()> {
+    pub(crate) unsafe fn record(&self, stream: RawStreamHandle, event: RawEventHandle) -> Result<()> {
         // SAFETY: the caller passes only live handles of this device.
         self.call("record an event", || unsafe { cu::event::record(event.0 as _, stream.0 as _) })
     }
 
     /// Makes the stream's later work wait until the event, as last recorded, has happened.
-    pub(crate) unsafe fn wait(&self, stream: StreamId, event: EventId) -> Result<()> {
+    pub(crate) unsafe fn wait(&self, stream: RawStreamHandle, event: RawEventHandle) -> Result<()> {
         let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
         // SAFETY: the caller passes only live handles of this device.
         self.call("order two streams", || unsafe { cu::stream::wait_event(stream.0 as _, event.0 as _, flags) })
     }
 
-    pub(crate) unsafe fn synchronize_event(&self, event: EventId) -> Result<()> {
+    pub(crate) unsafe fn synchronize_event(&self, event: RawEventHandle) -> Result<()> {
         // SAFETY: the caller passes only live handles of this device.
         self.call("finish the batch", || unsafe { cu::event::synchronize(event.0 as _) })
     }
 
-    pub(crate) unsafe fn elapsed(&self, from: EventId, to: EventId) -> Result<Duration> {
+    pub(crate) unsafe fn elapsed(&self, from: RawEventHandle, to: RawEventHandle) -> Result<Duration> {
         // SAFETY: the caller passes only live handles of this device.
         let milliseconds = self.call("time the batch", || unsafe { cu::event::elapsed(from.0 as _, to.0 as _) })?;
         Ok(Duration::try_from_secs_f32(milliseconds / 1000.0).unwrap_or_default())
     }
 
     /// Queues a copy in any direction. Both ranges must stay valid until it has run.
-    pub(crate) unsafe fn copy(&self, stream: StreamId, to: Address, from: Address, bytes: usize) -> Result<()> {
+    pub(crate) unsafe fn copy(
+        &self,
+        stream: RawStreamHandle,
+        to: UnifiedAddress,
+        from: UnifiedAddress,
+        bytes: usize,
+    ) -> Result<()> {
         // SAFETY: the caller keeps the stream and both ranges valid. Unified addressing tells the driver the direction.
         self.call("copy memory", || unsafe {
             sys::cuMemcpyAsync(to as u64, from as u64, bytes, stream.0 as _).result()
@@ -165,7 +173,7 @@ impl DeviceContext {
     }
 
     /// Begins a graph capture: from now on, the calling thread's work on the stream is recorded and not run.
-    pub(crate) unsafe fn begin_capture(&self, stream: StreamId) -> Result<()> {
+    pub(crate) unsafe fn begin_capture(&self, stream: RawStreamHandle) -> Result<()> {
         // Thread-local mode lets other instances go on allocating during the capture.
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the caller passes only live handles of this device.
@@ -173,24 +181,24 @@ impl DeviceContext {
     }
 
     /// Ends the capture and instantiates its graph. The stream stops capturing even if this fails.
-    pub(crate) unsafe fn end_capture(&self, stream: StreamId) -> Result<GraphExecHandle> {
+    pub(crate) unsafe fn end_capture(&self, stream: RawStreamHandle) -> Result<RawGraphExecHandle> {
         // SAFETY: the caller passes a live stream. An executable graph does not need the one that it was made from.
         self.call("capture a graph", || unsafe {
             let graph = cu::stream::end_capture(stream.0 as _)?;
             let mut executable = ptr::null_mut();
             let made = sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0).result();
             let _ = cu::graph::destroy(graph);
-            made.map(|()| GraphExecHandle(executable as usize))
+            made.map(|()| RawGraphExecHandle(executable as usize))
         })
     }
 
     /// Queues a graph on the stream. All memory that the graph uses must stay valid until it has run.
-    pub(crate) unsafe fn launch_graph(&self, graph: GraphExecHandle, stream: StreamId) -> Result<()> {
+    pub(crate) unsafe fn launch_graph(&self, graph: RawGraphExecHandle, stream: RawStreamHandle) -> Result<()> {
         // SAFETY: the caller passes only live handles of this device.
         self.call("launch a graph", || unsafe { cu::graph::launch(graph.0 as _, stream.0 as _) })
     }
 
-    pub(crate) unsafe fn destroy_graph(&self, graph: GraphExecHandle) {
+    pub(crate) unsafe fn destroy_graph(&self, graph: RawGraphExecHandle) {
         // SAFETY: the caller passes only live handles of this device.
         let _ = self.call("destroy a graph", || unsafe { cu::graph::exec_destroy(graph.0 as _) });
     }

@@ -7,11 +7,11 @@ use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::driver::{GpuInfo, list_gpus};
-use crate::{DeviceContext, InstanceGpuResources, IpcMemory, MemoryKind, MemoryPool, PoolUsage};
+use crate::{ArenaMemoryPool, DeviceContext, ImportedIpcMemory, InstanceGpuResources, PinnedOrDevice, PoolUsage};
 
 /// Where one instance of a model runs.
 #[derive(Clone)]
-pub enum Placement {
+pub enum InstancePlacement {
     Cpu,
     /// The model file decides its own devices. Its inputs arrive in host memory.
     Model,
@@ -22,19 +22,19 @@ pub enum Placement {
 pub struct InstanceSpec {
     /// The model file. It is empty for a backend that has no runtime.
     pub file: PathBuf,
-    pub placement: Placement,
+    pub placement: InstancePlacement,
     /// The optimization profiles that the config's instance group names. Empty means all of the model's.
     pub profiles: Vec<usize>,
 }
 
 /// An opened GPU, with its memory pools.
 #[derive(Clone)]
-pub struct Gpu {
+pub struct OpenedGpu {
     pub ordinal: u32,
     pub device: Arc<DeviceContext>,
-    pub memory: Arc<MemoryPool>,
+    pub memory: Arc<ArenaMemoryPool>,
     /// The pool of pinned host memory, which all GPUs share.
-    pub pinned: Arc<MemoryPool>,
+    pub pinned: Arc<ArenaMemoryPool>,
 }
 
 /// The sizes, in bytes, of the pinned pool and of each GPU's memory pool.
@@ -52,7 +52,7 @@ pub struct GpuRegistry {
     listed: OnceLock<Result<Vec<GpuInfo>>>,
     /// Held while a GPU opens. It is separate from `open`, so that reading the pools' usage never waits for that.
     opening: Mutex<()>,
-    open: Mutex<BTreeMap<u32, Gpu>>,
+    open: Mutex<BTreeMap<u32, OpenedGpu>>,
 }
 
 impl GpuRegistry {
@@ -65,24 +65,24 @@ impl GpuRegistry {
         self.listed.get_or_init(list_gpus).as_deref().map_err(Error::clone)
     }
 
-    pub fn open(&self, ordinal: u32) -> Result<Gpu> {
+    pub fn open(&self, ordinal: u32) -> Result<OpenedGpu> {
         let _opening = self.opening.lock();
         if let Some(gpu) = self.open.lock().get(&ordinal) {
             return Ok(gpu.clone());
         }
         let device = self.device(ordinal)?;
-        let pool = |memory, size| MemoryPool::new(Arc::clone(&device), memory, size, Arc::clone(&self.log));
+        let pool = |memory, size| ArenaMemoryPool::new(Arc::clone(&device), memory, size, Arc::clone(&self.log));
         let shared = self.open.lock().values().next().map(|gpu| Arc::clone(&gpu.pinned));
-        let pinned = shared.unwrap_or_else(|| pool(MemoryKind::Pinned, self.sizes.pinned));
+        let pinned = shared.unwrap_or_else(|| pool(PinnedOrDevice::Pinned, self.sizes.pinned));
         let memory =
-            pool(MemoryKind::Device, *self.sizes.per_device.get(&ordinal).unwrap_or(&self.sizes.default_device));
-        let gpu = Gpu { ordinal, device, memory, pinned };
+            pool(PinnedOrDevice::Device, *self.sizes.per_device.get(&ordinal).unwrap_or(&self.sizes.default_device));
+        let gpu = OpenedGpu { ordinal, device, memory, pinned };
         self.open.lock().insert(ordinal, gpu.clone());
         Ok(gpu)
     }
 
-    pub fn open_ipc_memory(&self, ordinal: u32, ipc_handle: &[u8]) -> Result<IpcMemory> {
-        IpcMemory::open(self.device(ordinal)?, ipc_handle)
+    pub fn open_ipc_memory(&self, ordinal: u32, ipc_handle: &[u8]) -> Result<ImportedIpcMemory> {
+        ImportedIpcMemory::open(self.device(ordinal)?, ipc_handle)
     }
 
     fn device(&self, ordinal: u32) -> Result<Arc<DeviceContext>> {

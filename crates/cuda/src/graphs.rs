@@ -15,16 +15,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use nereid_backend::Level;
+use nereid_backend::LogSeverity;
 use nereid_status::{Result, contain_panic};
 use nereid_tensor::{Shape, show_shape};
 
 use self::budget::GraphMemoryBudget;
 use self::capture_input::CaptureInputCopy;
-pub use self::replay::GraphRecording;
+pub use self::replay::GraphWithOutputBuffers;
 use self::replay::ReplayableGraph;
 use crate::capture_gate::try_capture;
-use crate::{GpuModel, HostOrDeviceTensor, InstanceGpuResources, LaunchArguments, pause_captures};
+use crate::{BatchLaunchArguments, GpuModel, HostOrDeviceTensor, InstanceGpuResources, pause_captures};
 
 /// The eager runs of a shape before it is captured. Runtimes tune and recompile during these, which must not be
 /// recorded.
@@ -42,10 +42,10 @@ pub trait CapturableModel: GpuModel {
     /// The reason why this model cannot use CUDA graphs, if one is known before any capture.
     fn obstacle(&self) -> Option<String>;
 
-    /// Records a launch with [`GraphRecording::capture`]. The inputs keep their addresses for the life
+    /// Records a launch with [`GraphWithOutputBuffers::capture`]. The inputs keep their addresses for the life
     /// of the recording. The instance's graphs run one at a time, and outputs are copied out at
     /// once, so they may share memory.
-    fn record(&mut self, launch: &LaunchArguments) -> Result<GraphRecording>;
+    fn record(&mut self, launch: &BatchLaunchArguments) -> Result<GraphWithOutputBuffers>;
 
     /// The device memory that the model's recordings share, including what dropped and failed ones have left allocated.
     fn shared_bytes(&self) -> Result<usize> {
@@ -58,14 +58,14 @@ pub trait CapturableModel: GpuModel {
 
 /// What a launch must match to replay a graph: the input shapes and the wanted outputs.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct GraphKey {
+struct GraphShapeKey {
     shapes: Vec<Option<Shape>>,
     wanted: Vec<bool>,
     input_bytes: usize,
 }
 
-impl GraphKey {
-    fn of(launch: &LaunchArguments) -> Self {
+impl GraphShapeKey {
+    fn of(launch: &BatchLaunchArguments) -> Self {
         Self {
             shapes: launch.inputs.iter().map(|input| input.as_ref().map(|input| input.shape().into())).collect(),
             wanted: launch.wanted.into(),
@@ -75,18 +75,18 @@ impl GraphKey {
 }
 
 /// A captured graph, and how far it has been verified.
-struct CachedGraph {
+struct GraphWithVerification {
     replay: ReplayableGraph,
     /// The only input that the graph has been verified on. `None` once it has matched on a second, and is trusted.
     verified_only_for: Option<CaptureInputCopy>,
 }
 
 /// Wraps a model, to capture CUDA graphs of its recurring shapes and replay them.
-pub(crate) struct GraphRunner<K> {
+pub(crate) struct GraphCachingModel<K> {
     /// The graphs by shape. Declared before `model`, so that they are dropped first.
-    captured: HashMap<GraphKey, CachedGraph>,
+    captured: HashMap<GraphShapeKey, GraphWithVerification>,
     /// The number of eager runs of each shape that has no graph yet.
-    runs: HashMap<GraphKey, usize>,
+    runs: HashMap<GraphShapeKey, usize>,
     budget: GraphMemoryBudget,
     may_capture: bool,
     /// Captures that have failed in a row.
@@ -99,7 +99,7 @@ pub(crate) struct GraphRunner<K> {
     model: K,
 }
 
-impl<K: CapturableModel> GraphRunner<K> {
+impl<K: CapturableModel> GraphCachingModel<K> {
     pub(crate) fn new(resources: &InstanceGpuResources, model: K, has_graphs: Arc<AtomicBool>) -> Self {
         let may_capture = resources.options.graph_bytes > 0;
         let obstacle = may_capture.then(|| model.obstacle()).flatten();
@@ -129,7 +129,7 @@ impl<K: CapturableModel> GraphRunner<K> {
         (resources.options.no_graphs)(&format!("{which} without CUDA graphs: {cause}"));
     }
 
-    fn refuse(&mut self, resources: &InstanceGpuResources, key: &GraphKey) {
+    fn refuse(&mut self, resources: &InstanceGpuResources, key: &GraphShapeKey) {
         self.budget.refuse(key);
         self.has_graphs.store(self.budget.has_fitted_any(), Relaxed);
         let limit = resources.options.graph_bytes;
@@ -147,7 +147,7 @@ impl<K: CapturableModel> GraphRunner<K> {
     }
 
     /// Counts an eager run, and returns whether its shape should now be captured.
-    fn is_due(&mut self, key: &GraphKey) -> bool {
+    fn is_due(&mut self, key: &GraphShapeKey) -> bool {
         if !self.may_capture || !self.budget.admits(key) {
             return false;
         }
@@ -167,7 +167,7 @@ impl<K: CapturableModel> GraphRunner<K> {
     }
 
     /// Captures a graph of `launch`. `None` if captures are paused or busy, or it fails, or it takes too much memory.
-    fn capture(&mut self, launch: &LaunchArguments, key: &GraphKey) -> Option<ReplayableGraph> {
+    fn capture(&mut self, launch: &BatchLaunchArguments, key: &GraphShapeKey) -> Option<ReplayableGraph> {
         let resources = launch.resources;
         let timeout = if launch.is_warmup { self.warmup_timeout } else { Duration::ZERO };
         let recorded = try_capture(timeout, || {
@@ -177,7 +177,7 @@ impl<K: CapturableModel> GraphRunner<K> {
         if recorded.is_none() && !timeout.is_zero() {
             self.warmup_timeout = Duration::ZERO;
             (resources.options.log)(
-                Level::Info,
+                LogSeverity::Info,
                 "captures its CUDA graphs once it serves, since another model is loading",
             );
         }
@@ -213,16 +213,21 @@ impl<K: CapturableModel> GraphRunner<K> {
 
     /// Keeps the graph if its outputs for `launch` match the `eager` ones. Otherwise it drops all of the instance's
     /// graphs, and stops capturing.
-    fn check(&mut self, graph: CachedGraph, launch: &LaunchArguments, eager: &[Option<HostOrDeviceTensor>]) {
+    fn check(
+        &mut self,
+        graph: GraphWithVerification,
+        launch: &BatchLaunchArguments,
+        eager: &[Option<HostOrDeviceTensor>],
+    ) {
         let resources = launch.resources;
         let matches = graph.replay.matches(launch, eager);
         let step = if graph.verified_only_for.is_some() { "captured" } else { "trusts" };
-        self.captured.insert(GraphKey::of(launch), graph);
+        self.captured.insert(GraphShapeKey::of(launch), graph);
         let cause = match matches {
             Ok(true) => {
                 let shapes: Vec<_> = launch.inputs.iter().flatten().map(|input| show_shape(input.shape())).collect();
                 return (resources.options.log)(
-                    Level::Verbose,
+                    LogSeverity::Verbose,
                     &format!("{step} a CUDA graph for {}", shapes.join(", ")),
                 );
             }
@@ -235,26 +240,30 @@ impl<K: CapturableModel> GraphRunner<K> {
 
     /// Runs the model with no graph, and checks the shape's graph against that run, capturing it first if that is due.
     /// It returns the eager outputs, whatever becomes of the graph.
-    fn run_eagerly(&mut self, launch: &LaunchArguments, key: &GraphKey) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+    fn run_eagerly(
+        &mut self,
+        launch: &BatchLaunchArguments,
+        key: &GraphShapeKey,
+    ) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let outputs = self.model.launch(launch)?;
         if let Some(graph) = self.captured.remove(key) {
-            self.check(CachedGraph { verified_only_for: None, ..graph }, launch, &outputs);
+            self.check(GraphWithVerification { verified_only_for: None, ..graph }, launch, &outputs);
         } else if self.is_due(key)
             && let Some(replay) = self.capture(launch, key)
             && let Ok(input) = CaptureInputCopy::keep(launch)
         {
-            self.check(CachedGraph { replay, verified_only_for: Some(input) }, launch, &outputs);
+            self.check(GraphWithVerification { replay, verified_only_for: Some(input) }, launch, &outputs);
         }
         Ok(outputs)
     }
 }
 
-impl<K: CapturableModel> GpuModel for GraphRunner<K> {
-    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+impl<K: CapturableModel> GpuModel for GraphCachingModel<K> {
+    fn launch(&mut self, launch: &BatchLaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         if !self.may_capture && self.captured.is_empty() {
             return self.model.launch(launch);
         }
-        let key = GraphKey::of(launch);
+        let key = GraphShapeKey::of(launch);
         if let Some(first) = self.captured.get_mut(&key).and_then(|graph| graph.verified_only_for.as_mut()) {
             if !first.is_repeated_by(launch)? {
                 return self.run_eagerly(launch, &key);

@@ -1,10 +1,10 @@
 //! GPUs, with the driver loaded at run time.
 //!
-//! [`GpuRegistry`] finds devices and gives each a [`Gpu`] with its memory [`MemoryPool`]s. An instance's streams
+//! [`GpuRegistry`] finds devices and gives each an [`OpenedGpu`] with its [`ArenaMemoryPool`]s. An instance's streams
 //! and buffers are its [`InstanceGpuResources`]. A [`PipelinedInstance`] turns a runtime's [`GpuModel`] into an
 //! instance whose copies and compute overlap, and replays CUDA graphs if it also implements [`CapturableModel`]. Loads
-//! and unloads keep out of captures with [`pause_captures`]. [`IpcMemory`] is a client's allocation, and [`read_gpu`]
-//! reads metrics from NVML.
+//! and unloads keep out of captures with [`pause_captures`]. [`ImportedIpcMemory`] is a client's allocation, and
+//! [`read_gpu`] reads metrics from NVML.
 
 mod buffers;
 mod capture_gate;
@@ -21,16 +21,16 @@ mod resident;
 mod resources;
 mod stream;
 
-pub use buffers::{BufferCache, BufferLease, DeviceAllocation};
+pub use buffers::{DeviceAllocation, DeviceBufferCache, DeviceBufferLease};
 pub use capture_gate::{CapturePauseGuard, open_between_captures, pause_captures};
-pub use device::{Address, DeviceContext, MemoryKind, StreamId};
+pub use device::{DeviceContext, PinnedOrDevice, RawStreamHandle, UnifiedAddress};
 pub use driver::{GpuInfo, cuda_version, fatal_error};
-pub use gpus::{Gpu, GpuRegistry, InstanceSpec, Placement, PoolSizes};
-pub use graphs::{CapturableModel, GraphRecording};
-pub use ipc::IpcMemory;
-pub use model::{DeviceTensor, GpuModel, HostOrDeviceTensor, LaunchArguments, on_host};
+pub use gpus::{GpuRegistry, InstancePlacement, InstanceSpec, OpenedGpu, PoolSizes};
+pub use graphs::{CapturableModel, GraphWithOutputBuffers};
+pub use ipc::ImportedIpcMemory;
+pub use model::{BatchLaunchArguments, DeviceTensor, GpuModel, HostOrDeviceTensor, on_host};
 pub use monitor::{GpuMetrics, read_gpu};
 pub use pipeline::PipelinedInstance;
-pub use pool::{MemoryBlock, MemoryPool, PoolUsage};
-pub use resources::{GpuOptions, InstanceGpuResources};
+pub use pool::{ArenaMemoryPool, PoolOrHeapBlock, PoolUsage};
+pub use resources::{GpuInstanceOptions, InstanceGpuResources};
 pub use stream::Stream;

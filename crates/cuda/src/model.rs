@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use nereid_backend::{BatchInput, ShapePreference, StopSignal};
+use nereid_backend::{BatchInputParts, BatchStopSignal, ShapePreference};
 use nereid_status::Result;
 use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 
 use crate::stream::Event;
-use crate::{Address, InstanceGpuResources};
+use crate::{InstanceGpuResources, UnifiedAddress};
 
 /// One instance of a model on a GPU, as a runtime implements it. A [`crate::PipelinedInstance`] does its copies.
 pub trait GpuModel: Send + 'static {
     /// Queues the model's work on the instance's compute stream, and returns at least the wanted outputs. It need not
     /// wait for the GPU. An output must not be overwritten by a later launch.
-    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>>;
+    fn launch(&mut self, launch: &BatchLaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>>;
 
     /// How the runtime itself caches work for each shape, apart from Nereid's CUDA graphs.
     fn shape_cache(&self) -> ShapePreference {
@@ -23,19 +23,19 @@ pub trait GpuModel: Send + 'static {
 
 /// One batch to launch. It is used on the launching thread, where the instance's GPU is current.
 #[derive(Clone, Copy)]
-pub struct LaunchArguments<'a> {
+pub struct BatchLaunchArguments<'a> {
     pub resources: &'a InstanceGpuResources,
     /// The model's inputs, which stay valid until the launch's work has run.
     pub inputs: &'a [Option<HostOrDeviceTensor>],
     pub wanted: &'a [bool],
-    pub stop: &'a StopSignal,
+    pub stop: &'a BatchStopSignal,
     /// The inputs as the requests supplied them, before the copy to the GPU.
-    pub(crate) sources: &'a [Option<BatchInput>],
+    pub(crate) sources: &'a [Option<BatchInputParts>],
     pub(crate) copied_in: &'a Event,
     pub(crate) is_warmup: bool,
 }
 
-impl LaunchArguments<'_> {
+impl BatchLaunchArguments<'_> {
     /// Copies an input's original bytes to the host, even if the model has since written to it. It may wait for a GPU.
     pub fn on_host(&self, input: usize) -> Result<Bytes> {
         let Some(source) = self.sources[input].clone() else { return Ok(Bytes::new()) };
@@ -68,7 +68,7 @@ pub enum HostOrDeviceTensor {
 pub struct DeviceTensor {
     pub datatype: DataType,
     pub shape: Shape,
-    pub address: Address,
+    pub address: UnifiedAddress,
     pub byte_size: usize,
     /// Keeps `byte_size` bytes at `address` alive.
     pub owner: Arc<dyn Send + Sync>,

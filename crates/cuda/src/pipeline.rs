@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::JoinHandle;
 
-use nereid_backend::{Batch, BatchCompletion, Instance, ShapePreference, spawn_thread};
+use nereid_backend::{Batch, BatchResultSender, Instance, ShapePreference, spawn_thread};
 use nereid_status::Result;
 
-use self::in_flight::{BatchEvents, InFlightBatch};
-use crate::graphs::GraphRunner;
+use self::in_flight::{BatchStageEvents, InFlightBatch};
+use crate::graphs::GraphCachingModel;
 use crate::{CapturableModel, GpuModel, InstanceGpuResources};
 
 /// A GPU instance that overlaps the copy in, the compute and the copy out of consecutive batches.
@@ -23,8 +23,8 @@ pub struct PipelinedInstance {
     has_graphs: Arc<AtomicBool>,
     model_cache: ShapePreference,
     /// The event sets of finished batches. There are `DEPTH` sets, so waiting for one bounds the batches in flight.
-    idle_events: Receiver<BatchEvents>,
-    spare_events: Vec<BatchEvents>,
+    idle_events: Receiver<BatchStageEvents>,
+    spare_events: Vec<BatchStageEvents>,
     to_launcher: Option<Sender<InFlightBatch>>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -35,14 +35,14 @@ impl PipelinedInstance {
 
     pub fn with_graphs(resources: Arc<InstanceGpuResources>, model: impl CapturableModel) -> Result<Self> {
         let has_graphs = Arc::default();
-        let graphs = GraphRunner::new(&resources, model, Arc::clone(&has_graphs));
+        let graphs = GraphCachingModel::new(&resources, model, Arc::clone(&has_graphs));
         let mut pipeline = Self::new(resources, graphs)?;
         pipeline.has_graphs = has_graphs;
         Ok(pipeline)
     }
 
     pub fn new(resources: Arc<InstanceGpuResources>, mut model: impl GpuModel) -> Result<Self> {
-        let spare_events = (0..Self::DEPTH).map(|_| BatchEvents::new(&resources)).collect::<Result<_>>()?;
+        let spare_events = (0..Self::DEPTH).map(|_| BatchStageEvents::new(&resources)).collect::<Result<_>>()?;
         let model_cache = model.shape_cache();
         let device = Arc::clone(&resources.gpu.device);
         let (to_launcher, staged) = mpsc::channel::<InFlightBatch>();
@@ -92,7 +92,7 @@ impl Instance for PipelinedInstance {
         true
     }
 
-    fn submit(&mut self, batch: Batch, completion: BatchCompletion) {
+    fn submit(&mut self, batch: Batch, completion: BatchResultSender) {
         let Some(events) = self.spare_events.pop().or_else(|| self.idle_events.recv().ok()) else { return };
         let resources = Arc::clone(&self.resources);
         let batch = InFlightBatch::stage(resources, events, batch, completion, || self.wait_for_spare(Self::DEPTH - 1));

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use nereid_status::Result;
 use nereid_tensor::{Bytes, DeviceBuffer, DeviceBufferSlice};
 
-use crate::{Address, BufferLease, DeviceContext, InstanceGpuResources, Stream};
+use crate::{DeviceBufferLease, DeviceContext, InstanceGpuResources, Stream, UnifiedAddress};
 
 /// The most output bytes that one instance keeps on its GPU, so that a fast step cannot fill it while a slow one lags.
 const MAX_BYTES: usize = 256 << 20;
@@ -16,7 +16,7 @@ const MAX_BYTES: usize = 256 << 20;
 /// model.
 pub(crate) struct GpuResidentOutput {
     device: Arc<DeviceContext>,
-    lease: BufferLease,
+    lease: DeviceBufferLease,
     bytes: usize,
     instance_total: Arc<AtomicUsize>,
 }
@@ -36,7 +36,7 @@ impl GpuResidentOutput {
         })
     }
 
-    pub(crate) fn address(&self) -> Address {
+    pub(crate) fn address(&self) -> UnifiedAddress {
         self.lease.address()
     }
 
@@ -57,7 +57,7 @@ impl DeviceBuffer for GpuResidentOutput {
         let stream = Stream::new(&self.device)?;
         let mut host = vec![0_u8; addresses.len()];
         // SAFETY: a span lies within its store, and both sides outlive the copy since this waits for it.
-        unsafe { stream.copy(host.as_mut_ptr() as Address, addresses.start, host.len()) }?;
+        unsafe { stream.copy(host.as_mut_ptr() as UnifiedAddress, addresses.start, host.len()) }?;
         stream.synchronize()?;
         Ok(host.into())
     }

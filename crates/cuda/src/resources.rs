@@ -6,11 +6,11 @@ use nereid_status::Result;
 use parking_lot::Mutex;
 
 use crate::stream::Stream;
-use crate::{BufferCache, Gpu};
+use crate::{DeviceBufferCache, OpenedGpu};
 
 /// A model's options for its GPU instances.
 #[derive(Clone)]
-pub struct GpuOptions {
+pub struct GpuInstanceOptions {
     /// Whether to spin on a core while waiting for the GPU, which lowers latency.
     pub busy_wait: bool,
     /// The most device memory that one instance's CUDA graphs may take. 0 turns graphs off.
@@ -24,15 +24,15 @@ pub struct GpuOptions {
 /// One instance's streams and buffers on a GPU. They are made before the model is opened, since some runtimes bind to a
 /// stream then.
 pub struct InstanceGpuResources {
-    pub gpu: Gpu,
+    pub gpu: OpenedGpu,
     pub compute: Stream,
     /// Buffers for outputs that the runtime does not allocate itself. A few large ones would exhaust the GPU's pool.
-    pub buffers: BufferCache,
+    pub buffers: DeviceBufferCache,
     /// Buffers for inputs that do not fit in the GPU's pool.
-    pub(crate) overflow: BufferCache,
+    pub(crate) overflow: DeviceBufferCache,
     pub(crate) copy_in: Stream,
     pub(crate) copy_out: Stream,
-    pub(crate) options: GpuOptions,
+    pub(crate) options: GpuInstanceOptions,
     /// Held while `compute` is being captured, since synchronizing it then would fail and invalidate the capture.
     pub(crate) capturing: Mutex<()>,
     /// The bytes of this instance's outputs that are kept on the GPU for an ensemble's next step.
@@ -40,14 +40,14 @@ pub struct InstanceGpuResources {
 }
 
 impl InstanceGpuResources {
-    pub fn new(gpu: Gpu, options: GpuOptions) -> Result<Arc<Self>> {
+    pub fn new(gpu: OpenedGpu, options: GpuInstanceOptions) -> Result<Arc<Self>> {
         let stream = || Stream::new(&gpu.device);
         let copy_in = stream()?;
         let compute = stream()?;
         let copy_out = stream()?;
         Ok(Arc::new(Self {
-            buffers: BufferCache::new(&gpu.device),
-            overflow: BufferCache::new(&gpu.device),
+            buffers: DeviceBufferCache::new(&gpu.device),
+            overflow: DeviceBufferCache::new(&gpu.device),
             gpu,
             compute,
             copy_in,

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use nereid_status::Result;
 
-use crate::device::EventId;
-use crate::{Address, DeviceContext, StreamId};
+use crate::device::RawEventHandle;
+use crate::{DeviceContext, RawStreamHandle, UnifiedAddress};
 
 /// A CUDA stream: a queue of GPU work that runs in order.
 pub struct Stream {
     device: Arc<DeviceContext>,
-    id: StreamId,
+    id: RawStreamHandle,
 }
 
 impl Stream {
@@ -19,7 +19,7 @@ impl Stream {
         Ok(Self { id: device.create_stream()?, device: Arc::clone(device) })
     }
 
-    pub fn id(&self) -> StreamId {
+    pub fn id(&self) -> RawStreamHandle {
         self.id
     }
 
@@ -40,7 +40,7 @@ impl Stream {
 
     /// # Safety
     /// Both ranges must stay valid, and `to` unused by others, until the stream has run the copy.
-    pub(crate) unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+    pub(crate) unsafe fn copy(&self, to: UnifiedAddress, from: UnifiedAddress, bytes: usize) -> Result<()> {
         // SAFETY: the handle is owned; the caller keeps the ranges valid.
         if bytes == 0 { Ok(()) } else { unsafe { self.device.copy(self.id, to, from, bytes) } }
     }
@@ -56,7 +56,7 @@ impl Drop for Stream {
 /// A CUDA event: a point in a stream that can be waited for and timed.
 pub(crate) struct Event {
     device: Arc<DeviceContext>,
-    id: EventId,
+    id: RawEventHandle,
 }
 
 impl Event {

@@ -10,14 +10,14 @@ use nereid_cuda::{GpuRegistry, PoolSizes};
 use nereid_sched::ResourceAmount;
 use nereid_status::Result;
 use nereid_tensor::Bytes;
-use nereid_wire::Limits;
+use nereid_wire::RequestSizeLimits;
 use parking_lot::Mutex;
 
 use crate::activity::ActivityCounter;
-use crate::request::offload::OffloadPool;
+use crate::request::offload::CodecThreadPool;
 use crate::{
-    AdmissionLimits, EngineShared, FailureReason, MetricsPlan, Model, ModelCatalog, ModelImplementation, ModelPlan,
-    QueueReservation, Trace, TraceSampler, VersionStats, WarmupSample,
+    AdmissionLimits, BackendOrEnsemble, EngineWideResources, FailureReason, LatencyMetricSettings, LoadedModelVersion,
+    ModelCatalog, ModelPlan, ModelVersionStats, QueueMemoryReservation, RequestTrace, TraceSampler, WarmupSample,
 };
 
 /// A callback that receives the control plane's reply, as JSON.
@@ -43,7 +43,7 @@ pub trait ControlPlane: Send + Sync {
     /// Asks for a model to be reloaded, since one of its instances is stuck in a runtime that cannot be stopped.
     fn replace_hung(&self, model: &str);
     /// Receives the trace of a finished request, for export.
-    fn record(&self, trace: Trace);
+    fn record(&self, trace: RequestTrace);
 }
 
 /// The server-wide options that an [`Engine`] is created with.
@@ -53,7 +53,7 @@ pub struct EngineSettings {
     pub cache_bytes: usize,
     /// How much of each rate-limited resource exists.
     pub resource_supplies: Vec<ResourceAmount>,
-    pub limits: Limits,
+    pub limits: RequestSizeLimits,
     pub bounds: AdmissionLimits,
     /// Whether a request for a model that is not loaded triggers its load and waits for it.
     pub loads_on_demand: bool,
@@ -62,14 +62,14 @@ pub struct EngineSettings {
 /// The inference engine of one server, shared by all its front ends.
 pub struct Engine {
     pub catalog: ModelCatalog,
-    pub shared: Arc<EngineShared>,
+    pub shared: Arc<EngineWideResources>,
     pub gpus: GpuRegistry,
     pub tracer: TraceSampler,
     pub control_plane: Arc<dyn ControlPlane>,
-    pub(crate) offload: OffloadPool,
+    pub(crate) offload: CodecThreadPool,
     /// The thread pool that compresses replies. It is separate from `offload`, since compressing a large reply takes
     /// many times as long as encoding it.
-    pub compression: OffloadPool,
+    pub compression: CodecThreadPool,
     pub(crate) loads_on_demand: bool,
     /// Counts the clients' requests in progress, but not the requests that models make to other models.
     pub(crate) client_requests: ActivityCounter,
@@ -77,18 +77,18 @@ pub struct Engine {
     /// How many requests were rejected before they reached a model, by reason.
     refusals: Mutex<BTreeMap<String, u64>>,
     /// The statistics of evicted versions, by model name, kept for when they are loaded again.
-    saved_stats: Mutex<BTreeMap<String, Vec<SavedStats>>>,
+    saved_stats: Mutex<BTreeMap<String, Vec<StatsKeptForReload>>>,
 }
 
 /// The statistics of one model version, which its next load continues.
-struct SavedStats {
+struct StatsKeptForReload {
     version: i64,
-    metrics: MetricsPlan,
-    stats: Arc<Mutex<VersionStats>>,
+    metrics: LatencyMetricSettings,
+    stats: Arc<Mutex<ModelVersionStats>>,
 }
 
-impl SavedStats {
-    fn of(model: &Arc<Model>) -> Self {
+impl StatsKeptForReload {
+    fn of(model: &Arc<LoadedModelVersion>) -> Self {
         Self { version: model.plan().version, metrics: model.plan().metrics.clone(), stats: model.shared_stats() }
     }
 }
@@ -97,12 +97,12 @@ impl Engine {
     pub fn new(settings: EngineSettings, control_plane: Arc<dyn ControlPlane>, log: LogCallback) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             catalog: ModelCatalog::default(),
-            shared: EngineShared::new(&settings, Arc::clone(&log))?,
+            shared: EngineWideResources::new(&settings, Arc::clone(&log))?,
             gpus: GpuRegistry::new(settings.pools, log),
             tracer: TraceSampler::default(),
             control_plane,
-            offload: OffloadPool::start("nereid-codec")?,
-            compression: OffloadPool::start("nereid-zlib")?,
+            offload: CodecThreadPool::start("nereid-codec")?,
+            compression: CodecThreadPool::start("nereid-zlib")?,
             loads_on_demand: settings.loads_on_demand,
             client_requests: ActivityCounter::default(),
             is_draining: false.into(),
@@ -111,45 +111,52 @@ impl Engine {
         }))
     }
 
-    /// Starts a model with [`Model::start`]. A reloaded version continues its statistics, so a reload loses no counts.
+    /// Starts a model with [`LoadedModelVersion::start`]. A reloaded version continues its statistics, so a reload
+    /// loses no counts.
     pub fn start_model(
         &self,
         plan: ModelPlan,
-        source: ModelImplementation,
+        source: BackendOrEnsemble,
         warmups: Vec<WarmupSample>,
-    ) -> Result<Model> {
-        let serving: Vec<_> = self.catalog.versions(&plan.name, None).iter().flatten().map(SavedStats::of).collect();
+    ) -> Result<LoadedModelVersion> {
+        let serving: Vec<_> =
+            self.catalog.versions(&plan.name, None).iter().flatten().map(StatsKeptForReload::of).collect();
         let kept = self.saved_stats.lock();
         let mut known = serving.iter().chain(kept.get(&*plan.name).into_iter().flatten());
         let same = known.find(|old| old.version == plan.version && old.metrics == plan.metrics);
         let stats = same.map(|old| Arc::clone(&old.stats));
         drop(kept);
-        Model::start(plan, source, warmups, &self.shared, stats)
+        LoadedModelVersion::start(plan, source, warmups, &self.shared, stats)
             .inspect(|model| model.report_hangs_to(&self.control_plane))
     }
 
     /// Stops serving a model name, and returns its versions. With `keeps_counts`, a later load continues their
     /// statistics.
-    pub fn withdraw(&self, name: String, reason: String, keeps_counts: bool) -> Vec<Arc<Model>> {
+    pub fn withdraw(&self, name: String, reason: String, keeps_counts: bool) -> Vec<Arc<LoadedModelVersion>> {
         let models = self.catalog.withdraw(name.clone(), reason);
         let mut kept = self.saved_stats.lock();
         if !keeps_counts {
             kept.remove(&name);
         } else if !models.is_empty() {
-            kept.insert(name, models.iter().map(SavedStats::of).collect());
+            kept.insert(name, models.iter().map(StatsKeptForReload::of).collect());
         }
         models
     }
 
     /// Creates an empty queue reservation for a request that is still being read. `model` is `None` if the request has
     /// not named its model yet.
-    pub fn new_reservation(&self, model: Option<&str>) -> QueueReservation {
+    pub fn new_reservation(&self, model: Option<&str>) -> QueueMemoryReservation {
         self.shared.queue_budget.new_reservation(model.map(Arc::from), false)
     }
 
     /// Resizes a queue reservation to `bytes`, if the budget has room for `expected`, the request's final size. A
     /// rejection is counted in the statistics.
-    pub fn resize_reservation(&self, reservation: &mut QueueReservation, bytes: usize, expected: usize) -> Result<()> {
+    pub fn resize_reservation(
+        &self,
+        reservation: &mut QueueMemoryReservation,
+        bytes: usize,
+        expected: usize,
+    ) -> Result<()> {
         reservation.resize(bytes, expected.max(bytes)).inspect_err(|_| {
             match reservation.model().and_then(|name| self.catalog.find(name, None).ok()) {
                 Some(model) => model.shared_stats().lock().record_fault(FailureReason::QueueFull, Duration::ZERO),

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use self::semaphore::Semaphore;
 use crate::activity::ActivityCounter;
 use crate::request::job::ValidRequest;
-use crate::{CallerHandle, Engine, FailureReason, ModelPlan, VersionStats};
+use crate::{CallerContext, Engine, FailureReason, ModelPlan, ModelVersionStats};
 
 /// The deepest that ensembles may be nested. A load rejects ensembles that contain each other, but two concurrent loads
 /// could each miss the other.
@@ -49,9 +49,9 @@ pub struct StepPlan {
 }
 
 /// A loaded ensemble, with the state that its requests share.
-pub(crate) struct Ensemble {
+pub(crate) struct LoadedEnsemble {
     plan: Arc<ModelPlan>,
-    stats: Arc<Mutex<VersionStats>>,
+    stats: Arc<Mutex<ModelVersionStats>>,
     engine: Weak<Engine>,
     runs: ActivityCounter,
     /// For each step, the semaphore that enforces `max_in_flight`, if the step is limited.
@@ -61,10 +61,10 @@ pub(crate) struct Ensemble {
     sequences: Mutex<HashMap<SequenceId, Weak<Semaphore>>>,
 }
 
-impl Ensemble {
+impl LoadedEnsemble {
     pub(crate) fn new(
         plan: Arc<ModelPlan>,
-        stats: Arc<Mutex<VersionStats>>,
+        stats: Arc<Mutex<ModelVersionStats>>,
         engine: Weak<Engine>,
         runs: ActivityCounter,
     ) -> Arc<Self> {
@@ -78,7 +78,7 @@ impl Ensemble {
 
     /// Starts one request. It keeps its queue reservation until it ends, since it may wait at a semaphore, where no
     /// queue counts it.
-    pub(crate) fn run(self: &Arc<Self>, mut request: ValidRequest, caller: CallerHandle) {
+    pub(crate) fn run(self: &Arc<Self>, mut request: ValidRequest, caller: CallerContext) {
         if self.plan.splits && request.rows > self.plan.max_batch_size {
             return parts::run(self, request, caller);
         }
@@ -93,7 +93,7 @@ impl Ensemble {
         run::start(Arc::clone(self), request, caller, sequence_permit);
     }
 
-    /// Calls [`crate::Model::end_sequences`] on each stateful step.
+    /// Calls [`crate::LoadedModelVersion::end_sequences`] on each stateful step.
     pub(crate) fn end_sequences(&self, id: Option<&SequenceId>) {
         let Some(engine) = self.engine.upgrade() else { return };
         let stateful = self.plan.ensemble.steps.iter().filter(|step| step.is_stateful);

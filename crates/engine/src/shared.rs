@@ -2,42 +2,42 @@ use std::sync::{Arc, Weak};
 
 use nereid_backend::LogCallback;
 use nereid_status::Result;
-use nereid_wire::Limits;
+use nereid_wire::RequestSizeLimits;
 use parking_lot::Mutex;
 
 use crate::execution::thread_pool::InstanceThreadPool;
 use crate::request::cache::ResponseCache;
-use crate::request::queue_budget::QueueBudget;
-use crate::scheduling::queue::Queue;
+use crate::request::queue_budget::QueueMemoryBudget;
+use crate::scheduling::queue::ModelQueue;
 use crate::scheduling::rate_limiter::RateLimiter;
-use crate::timer::Timer;
-use crate::{EngineSettings, ResponseBudget, SharedMemoryRegions};
+use crate::timer::CallbackTimer;
+use crate::{EngineSettings, SharedMemoryRegions, UnreadResponseBudget};
 
 /// The state that all the models of one engine share: log, cache, budgets, threads and rate limiter.
-pub struct EngineShared {
+pub struct EngineWideResources {
     pub log: LogCallback,
     pub regions: SharedMemoryRegions,
     pub cache: ResponseCache,
-    pub limits: Limits,
-    pub responses: Arc<ResponseBudget>,
-    pub(crate) queue_budget: Arc<QueueBudget>,
-    pub(crate) timer: Arc<Timer>,
+    pub limits: RequestSizeLimits,
+    pub responses: Arc<UnreadResponseBudget>,
+    pub(crate) queue_budget: Arc<QueueMemoryBudget>,
+    pub(crate) timer: Arc<CallbackTimer>,
     pub(crate) instance_threads: InstanceThreadPool,
     pub(crate) rate_limiter: Arc<RateLimiter>,
     /// Every model's queue, including those of replaced or unloaded models that are still draining.
-    queues: Mutex<Vec<Weak<Queue>>>,
+    queues: Mutex<Vec<Weak<ModelQueue>>>,
 }
 
-impl EngineShared {
+impl EngineWideResources {
     pub fn new(settings: &EngineSettings, log: LogCallback) -> Result<Arc<Self>> {
-        let timer = Arc::new(Timer::start()?);
+        let timer = Arc::new(CallbackTimer::start()?);
         Ok(Arc::new(Self {
             log,
             regions: SharedMemoryRegions::default(),
             cache: ResponseCache::new(settings.cache_bytes),
             limits: settings.limits,
-            responses: ResponseBudget::new(settings.bounds.response_bytes),
-            queue_budget: QueueBudget::new(settings.bounds),
+            responses: UnreadResponseBudget::new(settings.bounds.response_bytes),
+            queue_budget: QueueMemoryBudget::new(settings.bounds),
             instance_threads: InstanceThreadPool::new(Arc::clone(&timer)),
             timer,
             rate_limiter: RateLimiter::new(settings.resource_supplies.clone()),
@@ -45,7 +45,7 @@ impl EngineShared {
         }))
     }
 
-    pub(crate) fn register_queue(&self, queue: &Arc<Queue>) {
+    pub(crate) fn register_queue(&self, queue: &Arc<ModelQueue>) {
         let mut queues = self.queues.lock();
         // Dropped queues are cleared out only when the list is full, so that a load does not visit every model.
         if queues.len() == queues.capacity() {
@@ -74,7 +74,7 @@ impl EngineShared {
         self.queues().iter().for_each(|queue| queue.abort());
     }
 
-    fn queues(&self) -> Vec<Arc<Queue>> {
+    fn queues(&self) -> Vec<Arc<ModelQueue>> {
         self.queues.lock().iter().filter_map(Weak::upgrade).collect()
     }
 }

@@ -10,13 +10,13 @@ const SLACK: Duration = Duration::from_millis(20);
 
 /// Runs callbacks at set times on one thread, for queue timeouts and watchdog checks. These must fire even while every
 /// instance is busy.
-pub(crate) struct Timer {
-    shared: Arc<TimerShared>,
+pub(crate) struct CallbackTimer {
+    shared: Arc<TimerStateAndCondvar>,
     started: Instant,
 }
 
 #[derive(Default)]
-struct TimerShared {
+struct TimerStateAndCondvar {
     state: Mutex<TimerState>,
     changed: Condvar,
 }
@@ -35,9 +35,9 @@ pub(crate) struct AlarmId {
     serial: u64,
 }
 
-impl Timer {
+impl CallbackTimer {
     pub(crate) fn start() -> Result<Self> {
-        let shared = Arc::<TimerShared>::default();
+        let shared = Arc::<TimerStateAndCondvar>::default();
         let timer = Self { shared: Arc::clone(&shared), started: Instant::now() };
         spawn_thread("nereid-timer", move || shared.run())?;
         Ok(timer)
@@ -54,7 +54,7 @@ impl Timer {
         id
     }
 
-    /// Like [`Timer::set`], but up to [`SLACK`] later, so that the callbacks of many models share a wake-up.
+    /// Like [`CallbackTimer::set`], but up to [`SLACK`] later, so that the callbacks of many models share a wake-up.
     pub(crate) fn set_with_slack(&self, at: Instant, callback: impl FnOnce() + Send + 'static) -> AlarmId {
         let nanoseconds = at.duration_since(self.started).as_nanos().next_multiple_of(SLACK.as_nanos());
         self.set(self.started + Duration::from_nanos(nanoseconds as u64), callback)
@@ -65,7 +65,7 @@ impl Timer {
     }
 }
 
-impl TimerShared {
+impl TimerStateAndCondvar {
     fn run(&self) {
         let mut state = self.state.lock();
         while !state.stopped {
@@ -84,7 +84,7 @@ impl TimerShared {
     }
 }
 
-impl Drop for Timer {
+impl Drop for CallbackTimer {
     fn drop(&mut self) {
         self.shared.state.lock().stopped = true;
         self.shared.changed.notify_one();

@@ -7,15 +7,15 @@ use std::thread;
 use std::time::Duration;
 
 use nereid_backend::{
-    Batch, BatchCompletion, BlockingInstance, BlockingModel, ConfiguredTensors, Instance, Instances, LogCallback,
-    OpenedModel, ShapePreference,
+    Batch, BatchResultSender, BlockingInstance, BlockingModel, ConfiguredTensors, Instance, LogCallback,
+    ModelInstances, OpenedModel, ShapePreference,
 };
 use nereid_engine::{
-    CallerHandle, EngineSettings, EngineShared, InputPlan, InputStacking, Model, ModelImplementation, ModelPlan,
-    OutputPlan, OutputSplitMode, RowProbeMode, TensorPlan,
+    BackendOrEnsemble, CallerContext, EngineSettings, EngineWideResources, InputPlan, InputStacking,
+    LoadedModelVersion, ModelPlan, OutputPlan, OutputSplitMode, RowProbeMode, TensorPlan,
 };
-use nereid_sched::{BatchPolicy, Resource, ResourceAmount, ResourceClaim};
-use nereid_status::{Code, Error, Result};
+use nereid_sched::{BatchPolicy, ResourceAmount, ResourceClaim, ResourceKey};
+use nereid_status::{Error, ErrorCode, Result};
 use nereid_tensor::{DataType, Tensor};
 use nereid_wire::Request;
 use proptest::prelude::*;
@@ -50,7 +50,7 @@ impl BlockingModel for Faulty {
 }
 
 /// An instance that takes several batches at once, and runs them on a thread of its own, as a GPU does.
-struct Pipelined(mpsc::Sender<(Batch, BatchCompletion)>);
+struct Pipelined(mpsc::Sender<(Batch, BatchResultSender)>);
 
 impl Pipelined {
     fn start() -> Self {
@@ -71,7 +71,7 @@ impl Instance for Pipelined {
         ShapePreference::Recurring
     }
 
-    fn submit(&mut self, batch: Batch, completion: BatchCompletion) {
+    fn submit(&mut self, batch: Batch, completion: BatchResultSender) {
         self.0.send((batch, completion)).unwrap();
     }
 }
@@ -80,8 +80,8 @@ impl Instance for Pipelined {
 struct FaultyModel(Vec<bool>);
 
 impl OpenedModel for FaultyModel {
-    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<Instances> {
-        Ok(Instances::Batches(
+    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<ModelInstances> {
+        Ok(ModelInstances::Batches(
             self.0
                 .iter()
                 .map(|&pipelined| {
@@ -92,8 +92,8 @@ impl OpenedModel for FaultyModel {
     }
 }
 
-fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Model {
-    let needs = vec![ResourceAmount { resource: Resource { name: "one".into(), gpu: None }, count: 1 }];
+fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> LoadedModelVersion {
+    let needs = vec![ResourceAmount { resource: ResourceKey { name: "one".into(), gpu: None }, count: 1 }];
     let tensor = TensorPlan {
         name: "x".into(),
         datatype: DataType::Uint8,
@@ -119,11 +119,11 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Mod
         ..ModelPlan::default()
     };
     let log: LogCallback = Arc::new(|_, _| {});
-    Model::start(
+    LoadedModelVersion::start(
         plan,
-        ModelImplementation::Backend(Box::new(FaultyModel(instances))),
+        BackendOrEnsemble::Backend(Box::new(FaultyModel(instances))),
         Vec::new(),
-        &EngineShared::new(&EngineSettings::default(), log).unwrap(),
+        &EngineWideResources::new(&EngineSettings::default(), log).unwrap(),
         None,
     )
     .unwrap()
@@ -151,7 +151,7 @@ proptest! {
         for (id, &(_, rows, cancels)) in callers.iter().enumerate() {
             let inputs = vec![("x".into(), Tensor::new(DataType::Uint8, &[rows, 2][..], data(id)).unwrap())];
             let report = report.clone();
-            let caller = CallerHandle::new(move |outcome| report.send((id, outcome)).unwrap());
+            let caller = CallerContext::new(move |outcome| report.send((id, outcome)).unwrap());
             let cancel_token = caller.cancel_token.clone();
             model.submit(Request { inputs, ..Request::default() }, caller);
             if cancels {
@@ -166,7 +166,7 @@ let mut ran = Vec::new();
             all.push(id);
             let (row, _, cancels) = callers[id];
             match outcome {
-                Err(error) if error.code == Code::Cancelled => {
+                Err(error) if error.code == ErrorCode::Cancelled => {
                     prop_assert!(cancels);
                     continue;
                 }

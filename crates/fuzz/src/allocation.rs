@@ -13,13 +13,13 @@ thread_local! {
 }
 
 /// The system allocator, recording each thread's largest allocation.
-struct TrackingAllocator;
+struct LargestAllocationTracker;
 
 #[global_allocator]
-static ALLOCATOR: TrackingAllocator = TrackingAllocator;
+static ALLOCATOR: LargestAllocationTracker = LargestAllocationTracker;
 
 // SAFETY: each call goes to `System` unchanged, and `LARGEST` has no destructor, so using it cannot allocate or unwind.
-unsafe impl GlobalAlloc for TrackingAllocator {
+unsafe impl GlobalAlloc for LargestAllocationTracker {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         LARGEST.set(LARGEST.get().max(layout.size()));
         // SAFETY: the caller's contract is `System`'s.

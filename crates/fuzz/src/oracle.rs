@@ -2,13 +2,13 @@
 //! tensors.
 
 use half::{bf16, f16};
-use nereid_status::{Code, Result};
+use nereid_status::{ErrorCode, Result};
 use nereid_tensor::{DataType, StringElementIter, Tensor};
 use serde_json::Value;
 
 /// Returns a parser's value, or `None` after asserting that its error is `InvalidArgument`.
 pub(crate) fn accepted<T>(result: Result<T>) -> Option<T> {
-    result.inspect_err(|error| assert_eq!(error.code, Code::InvalidArgument, "{error}")).ok()
+    result.inspect_err(|error| assert_eq!(error.code, ErrorCode::InvalidArgument, "{error}")).ok()
 }
 
 /// Parses JSON with `serde_json`. `None` if it is invalid or repeats a key, since `serde_json` keeps only the last
@@ -55,7 +55,7 @@ pub(crate) fn leaves(value: &Value) -> Vec<&Value> {
 
 /// A tensor element of any type, in a form that can be compared.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Element<'a> {
+pub(crate) enum ComparableElement<'a> {
     Integer(i128),
     Float(f64),
     /// A NaN, which unlike a float NaN compares equal to another.
@@ -63,14 +63,14 @@ pub(crate) enum Element<'a> {
     Bytes(&'a [u8]),
 }
 
-impl Element<'_> {
+impl ComparableElement<'_> {
     pub(crate) fn float(value: impl Into<f64>) -> Self {
         Some(value.into()).filter(|value| !value.is_nan()).map_or(Self::NaN, Self::Float)
     }
 }
 
 /// Decodes a tensor's elements, asserting that they fill its shape and are aligned for their type.
-pub(crate) fn elements(tensor: &Tensor) -> Vec<Element<'_>> {
+pub(crate) fn elements(tensor: &Tensor) -> Vec<ComparableElement<'_>> {
     let data = &tensor.data()[..];
     macro_rules! each {
         ($type:ty, $element:expr) => {{
@@ -80,20 +80,20 @@ pub(crate) fn elements(tensor: &Tensor) -> Vec<Element<'_>> {
         }};
     }
     let elements: Vec<_> = match tensor.datatype() {
-        DataType::Bool => data.iter().map(|&byte| Element::Integer([0, 1][usize::from(byte)])).collect(),
-        DataType::Uint8 => each!(u8, Element::Integer),
-        DataType::Uint16 => each!(u16, Element::Integer),
-        DataType::Uint32 => each!(u32, Element::Integer),
-        DataType::Uint64 => each!(u64, Element::Integer),
-        DataType::Int8 => each!(i8, Element::Integer),
-        DataType::Int16 => each!(i16, Element::Integer),
-        DataType::Int32 => each!(i32, Element::Integer),
-        DataType::Int64 => each!(i64, Element::Integer),
-        DataType::Fp16 => each!(f16, |value: f64| Element::float(value)),
-        DataType::Bf16 => each!(bf16, |value: f64| Element::float(value)),
-        DataType::Fp32 => each!(f32, |value: f64| Element::float(value)),
-        DataType::Fp64 => each!(f64, |value: f64| Element::float(value)),
-        DataType::Bytes => StringElementIter::new(data).map(Element::Bytes).collect(),
+        DataType::Bool => data.iter().map(|&byte| ComparableElement::Integer([0, 1][usize::from(byte)])).collect(),
+        DataType::Uint8 => each!(u8, ComparableElement::Integer),
+        DataType::Uint16 => each!(u16, ComparableElement::Integer),
+        DataType::Uint32 => each!(u32, ComparableElement::Integer),
+        DataType::Uint64 => each!(u64, ComparableElement::Integer),
+        DataType::Int8 => each!(i8, ComparableElement::Integer),
+        DataType::Int16 => each!(i16, ComparableElement::Integer),
+        DataType::Int32 => each!(i32, ComparableElement::Integer),
+        DataType::Int64 => each!(i64, ComparableElement::Integer),
+        DataType::Fp16 => each!(f16, |value: f64| ComparableElement::float(value)),
+        DataType::Bf16 => each!(bf16, |value: f64| ComparableElement::float(value)),
+        DataType::Fp32 => each!(f32, |value: f64| ComparableElement::float(value)),
+        DataType::Fp64 => each!(f64, |value: f64| ComparableElement::float(value)),
+        DataType::Bytes => StringElementIter::new(data).map(ComparableElement::Bytes).collect(),
     };
     assert_eq!(elements.len(), tensor.element_count());
     elements
@@ -111,15 +111,15 @@ pub(crate) fn assert_holds(tensor: &Tensor, written: &[&Value]) {
     assert_eq!(elements.len(), written.len());
     for (element, &written) in elements.iter().zip(written) {
         let agrees = match (element, written) {
-            (&Element::Integer(ours), &Value::Bool(theirs)) => ours == i128::from(theirs),
-            (&Element::Integer(ours), Value::Number(theirs)) => {
+            (&ComparableElement::Integer(ours), &Value::Bool(theirs)) => ours == i128::from(theirs),
+            (&ComparableElement::Integer(ours), Value::Number(theirs)) => {
                 theirs.as_i128().map_or(theirs.as_f64() == Some(ours as f64), |theirs| theirs == ours)
             }
-            (&Element::Float(ours), Value::Number(theirs)) => {
+            (&ComparableElement::Float(ours), Value::Number(theirs)) => {
                 (ours - theirs.as_f64().unwrap()).abs() <= (ours.abs() * precision).max(least)
             }
-            (&Element::Bytes(ours), Value::String(theirs)) => ours == theirs.as_bytes(),
-            (&Element::Bytes(ours), Value::Object(theirs)) => {
+            (&ComparableElement::Bytes(ours), Value::String(theirs)) => ours == theirs.as_bytes(),
+            (&ComparableElement::Bytes(ours), Value::Object(theirs)) => {
                 ours.len() == theirs["b64"].as_str().unwrap().trim_end_matches('=').len() * 3 / 4
             }
             _ => false,

@@ -13,7 +13,7 @@ use tonic::Status;
 
 /// Methods that are refused unless the call's metadata has `key` with `value`.
 #[derive(Clone)]
-pub struct HeaderRestriction {
+pub struct RequiredHeaderRule {
     pub methods: Vec<String>,
     pub key: String,
     pub value: String,
@@ -44,7 +44,7 @@ pub struct ForbiddenField {
 pub struct AccessRules {
     /// The host names allowed in a call's `:authority`, besides `localhost` and IP addresses. `None` allows any.
     pub allowed_hosts: Option<Vec<String>>,
-    pub restrictions: Vec<HeaderRestriction>,
+    pub restrictions: Vec<RequiredHeaderRule>,
     pub key_rules: Vec<ApiKeyRule>,
     pub forbidden_fields: Vec<ForbiddenField>,
 }
@@ -58,7 +58,7 @@ impl AccessRules {
             return Err(Status::permission_denied("this port takes only calls of content-type application/grpc"));
         }
         self.check_key(method, headers)?;
-        let is_met = |HeaderRestriction { key, value, .. }: &HeaderRestriction| {
+        let is_met = |RequiredHeaderRule { key, value, .. }: &RequiredHeaderRule| {
             headers.get(key).is_some_and(|given| given.as_bytes().ct_eq(value.as_bytes()).into())
         };
         let mut applying = self.restrictions.iter().filter(|it| it.methods.iter().any(|name| name == method));

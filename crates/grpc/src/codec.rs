@@ -18,13 +18,13 @@ pub(crate) trait HasRawTensors: Message + Default + 'static {
 
 /// A protobuf codec that copies a request's raw tensors out if they are the smaller part of the message. Queues count
 /// only the tensors' bytes, but a slice would keep the whole message in memory.
-pub(crate) struct CompactingCodec<Reply, Request>(PhantomData<fn(Reply) -> Request>);
+pub(crate) struct TensorCompactingCodec<Reply, Request>(PhantomData<fn(Reply) -> Request>);
 
-impl<Reply, Request> CompactingCodec<Reply, Request> {
+impl<Reply, Request> TensorCompactingCodec<Reply, Request> {
     pub(crate) const NEW: Self = Self(PhantomData);
 }
 
-impl<Reply: Message + 'static, Request: HasRawTensors> Codec for CompactingCodec<Reply, Request> {
+impl<Reply: Message + 'static, Request: HasRawTensors> Codec for TensorCompactingCodec<Reply, Request> {
     type Encode = Reply;
     type Decode = Request;
     type Encoder = ProstEncoder<Reply>;
@@ -39,7 +39,7 @@ impl<Reply: Message + 'static, Request: HasRawTensors> Codec for CompactingCodec
     }
 }
 
-impl<Reply, Request: HasRawTensors> Decoder for CompactingCodec<Reply, Request> {
+impl<Reply, Request: HasRawTensors> Decoder for TensorCompactingCodec<Reply, Request> {
     type Item = Request;
     type Error = Status;
 

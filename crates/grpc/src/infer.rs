@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use http::HeaderMap;
-use nereid_engine::{CancelToken, Engine, FrontEndRequest, Model, RequestTarget, ResponseSink};
+use nereid_engine::{
+    CancelToken, Engine, FrontEndRequest, LoadedModelVersion, RequestTargetAndOrigin, StreamedResponseCallback,
+};
 use nereid_status::{Error, Result};
 use nereid_wire::{Request, Response};
 use prost::Message;
@@ -18,11 +20,11 @@ use crate::codec::HasRawTensors;
 use crate::proto::{ModelInferRequest, ModelInferResponse, ModelStreamInferResponse};
 use crate::response_body::DecoupledRequests;
 use crate::server::ShutdownSignal;
-use crate::stream::{self, EventSender, RequestEvent};
+use crate::stream::{self, ReplyEventSender, StreamReplyEvent};
 use crate::{closing, message, to_status, wakeups};
 
 /// Creates the sink for a decoupled model's streamed responses, given the names of the outputs in shared memory.
-type ResponseSinkFactory = Box<dyn FnOnce(Vec<String>) -> Result<ResponseSink> + Send>;
+type ResponseSinkFactory = Box<dyn FnOnce(Vec<String>) -> Result<StreamedResponseCallback> + Send>;
 
 impl HasRawTensors for ModelInferRequest {
     fn tensors(&mut self) -> &mut [Bytes] {
@@ -59,13 +61,13 @@ pub(crate) fn streaming(
         let wants_empty_final = message::wants_empty_final(&request);
         let last_event = move |outcome: Result<ModelInferResponse>| match outcome {
             Ok(last) if last.outputs.is_empty() && last.parameters.is_empty() && !wants_empty_final => {
-                RequestEvent::EndedEmpty(stream_reply(id, last, true))
+                StreamReplyEvent::EndedEmpty(stream_reply(id, last, true))
             }
-            Ok(last) => RequestEvent::Ended(Ok(stream_reply(id, last, true))),
-            Err(error) if ends_on_error => RequestEvent::Ended(Err(to_status(error))),
+            Ok(last) => StreamReplyEvent::Ended(Ok(stream_reply(id, last, true))),
+            Err(error) if ends_on_error => StreamReplyEvent::Ended(Err(to_status(error))),
             Err(error) => {
                 let about = stream_reply(id, ModelInferResponse { model_name, ..ModelInferResponse::default() }, true);
-                RequestEvent::Ended(Ok(ModelStreamInferResponse { error_message: error.to_string(), ..about }))
+                StreamReplyEvent::Ended(Ok(ModelStreamInferResponse { error_message: error.to_string(), ..about }))
             }
         };
         start(&engine, request, traceparent.clone(), response_sink, move |outcome| events.post(last_event(outcome)))
@@ -74,18 +76,20 @@ pub(crate) fn streaming(
 
 fn stream_parts(
     request: &ModelInferRequest,
-    events: EventSender<ModelStreamInferResponse>,
+    events: ReplyEventSender<ModelStreamInferResponse>,
     decoupled: DecoupledRequests,
 ) -> ResponseSinkFactory {
     let id = request.id.clone();
     let model = request.model_name.clone();
     Box::new(move |shared| {
-        events.post(RequestEvent::Unordered);
+        events.post(StreamReplyEvent::Unordered);
         let request = decoupled.add(model);
         Ok(Box::new(move |response, receipt| {
             request.has_begun.store(true, Relaxed);
-            events
-                .post(RequestEvent::Part(stream_reply(id.clone(), message::encode(response, &shared), false), receipt));
+            events.post(StreamReplyEvent::Part(
+                stream_reply(id.clone(), message::encode(response, &shared), false),
+                receipt,
+            ));
         }))
     })
 }
@@ -110,7 +114,8 @@ fn start(
     reply: impl FnOnce(Result<ModelInferResponse>) + Send + 'static,
 ) -> CancelOnDrop {
     let version = Some(mem::take(&mut request.model_version)).filter(|version| !version.is_empty());
-    let target = RequestTarget { model: mem::take(&mut request.model_name), version, protocol: "grpc", traceparent };
+    let target =
+        RequestTargetAndOrigin { model: mem::take(&mut request.model_name), version, protocol: "grpc", traceparent };
     let adapter = GrpcRequestAdapter { request, shared: Vec::new(), response_sink: Some(response_sink), reply };
     CancelOnDrop(wakeups::defer(|| engine.infer(target, adapter)))
 }
@@ -138,14 +143,14 @@ impl<R: FnOnce(Result<ModelInferResponse>) + Send + 'static> FrontEndRequest for
         self.request.encoded_len()
     }
 
-    fn decode(&mut self, _: &Model) -> Result<Request> {
+    fn decode(&mut self, _: &LoadedModelVersion) -> Result<Request> {
         let request = message::decode(mem::take(&mut self.request))?;
         let shared = request.outputs.iter().filter(|output| output.window.is_some());
         self.shared = shared.map(|output| output.name.clone()).collect();
         Ok(request)
     }
 
-    fn response_sink(&mut self) -> Result<ResponseSink> {
+    fn response_sink(&mut self) -> Result<StreamedResponseCallback> {
         self.response_sink.take().expect("it is asked for once")(self.shared.clone())
     }
 

@@ -22,7 +22,7 @@ mod tls;
 mod unary;
 mod wakeups;
 
-pub use access::{AccessRules, ApiKeyRule, ForbiddenField, HeaderRestriction};
+pub use access::{AccessRules, ApiKeyRule, ForbiddenField, RequiredHeaderRule};
 pub use server::{Options, Server};
 pub use tls::TlsCredentials;
 
@@ -31,7 +31,7 @@ use std::sync::LazyLock;
 
 use generated::inference as proto;
 use nereid_engine::Engine;
-use nereid_status::{Code, Error, name_options};
+use nereid_status::{Error, ErrorCode, name_options};
 use prost_reflect::DescriptorPool;
 use tokio::time::{Instant, sleep_until};
 use tonic::Status;
@@ -53,13 +53,13 @@ fn to_status(error: Error) -> Status {
     let code = error.code;
     let mut message = error.to_string();
     let code = match code {
-        Code::InvalidArgument => tonic::Code::InvalidArgument,
-        Code::NotFound => tonic::Code::NotFound,
-        Code::AlreadyExists => tonic::Code::AlreadyExists,
-        Code::Unavailable => tonic::Code::Unavailable,
-        Code::Unsupported => tonic::Code::Unimplemented,
-        Code::Cancelled => tonic::Code::Cancelled,
-        Code::Internal => tonic::Code::Internal,
+        ErrorCode::InvalidArgument => tonic::Code::InvalidArgument,
+        ErrorCode::NotFound => tonic::Code::NotFound,
+        ErrorCode::AlreadyExists => tonic::Code::AlreadyExists,
+        ErrorCode::Unavailable => tonic::Code::Unavailable,
+        ErrorCode::Unsupported => tonic::Code::Unimplemented,
+        ErrorCode::Cancelled => tonic::Code::Cancelled,
+        ErrorCode::Internal => tonic::Code::Internal,
     };
     message.truncate(message.floor_char_boundary(MAX_STATUS_BYTES));
     Status::new(code, message)

@@ -6,16 +6,17 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use nereid_status::{Error, Result};
-use nereid_wire::{Limits, check_count};
+use nereid_wire::{RequestSizeLimits, check_count};
 use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
 use crate::POOL;
 use crate::message::{check_rank, decode_shape};
 
-/// The list entries allowed for each of `Limits::max_fields`, since a tensor's parameters and raw contents are entries
-/// too. The engine applies the exact limit after decoding.
+/// The list entries allowed for each of `RequestSizeLimits::max_fields`, since a tensor's parameters and raw contents
+/// are entries too. The engine applies the exact limit after decoding.
 const ENTRIES_PER_FIELD: usize = 5;
-/// The protobuf keys allowed for each of `Limits::max_fields`. A key costs time even if it decodes to nothing.
+/// The protobuf keys allowed for each of `RequestSizeLimits::max_fields`. A key costs time even if it decodes to
+/// nothing.
 const KEYS_PER_FIELD: usize = 128;
 /// The approximate memory that one entry of a list takes once it is decoded.
 const ENTRY_BYTES: usize = 256;
@@ -96,7 +97,7 @@ impl FieldKind {
 /// The incremental limit check of one message, which may be fed in parts as it is decompressed.
 pub(crate) struct MessageLimitCheck {
     layout: &'static MessageLayout,
-    limits: Limits,
+    limits: RequestSizeLimits,
     /// Where the first field that has not been checked begins.
     checked: BufferPosition,
     keys: usize,
@@ -107,25 +108,25 @@ pub(crate) struct MessageLimitCheck {
 
 /// The shape and element count found so far in one input tensor.
 #[derive(Default)]
-struct TensorSummary {
+struct ShapeAndElementCount {
     shape: Vec<i64>,
     elements: usize,
 }
 
 impl MessageLimitCheck {
-    pub(crate) fn new(layout: &'static MessageLayout, limits: Limits) -> Self {
+    pub(crate) fn new(layout: &'static MessageLayout, limits: RequestSizeLimits) -> Self {
         Self { layout, limits, checked: BufferPosition::default(), keys: 0, entries: 0, decoded_bytes: 0 }
     }
 
     /// Checks the fields that have fully arrived. `pieces` are the message so far, `length` bytes in all. Returns a
     /// lower bound on the message's final length.
     pub(crate) fn advance(&mut self, pieces: &[Bytes], length: usize) -> Result<usize> {
-        let mut reader = WireReader { pieces, at: self.checked };
+        let mut reader = ProtobufWireReader { pieces, at: self.checked };
         while let Some((key, end)) = reader.key() {
             if end > length {
                 return Ok(end);
             }
-            self.field(self.layout, key, &mut reader, end, &mut TensorSummary::default())?;
+            self.field(self.layout, key, &mut reader, end, &mut ShapeAndElementCount::default())?;
             self.checked = reader.at;
         }
         Ok(length)
@@ -134,9 +135,9 @@ impl MessageLimitCheck {
     fn message(
         &mut self,
         layout: &MessageLayout,
-        reader: &mut WireReader,
+        reader: &mut ProtobufWireReader,
         end: usize,
-        tensor: &mut TensorSummary,
+        tensor: &mut ShapeAndElementCount,
     ) -> Result<()> {
         while reader.at.total < end {
             let (key, field_end) = reader.key().filter(|&(_, field_end)| field_end <= end).ok_or_else(malformed)?;
@@ -149,9 +150,9 @@ impl MessageLimitCheck {
         &mut self,
         layout: &MessageLayout,
         key: u64,
-        reader: &mut WireReader,
+        reader: &mut ProtobufWireReader,
         end: usize,
-        tensor: &mut TensorSummary,
+        tensor: &mut ShapeAndElementCount,
     ) -> Result<()> {
         let number = (key >> 3) as usize;
         let wire_type = key & 7;
@@ -167,7 +168,7 @@ impl MessageLimitCheck {
         match field {
             Some(FieldKind::Message { layout, is_repeated: true }) => {
                 self.add_entry()?;
-                self.message(layout, reader, end, &mut TensorSummary::default())?;
+                self.message(layout, reader, end, &mut ShapeAndElementCount::default())?;
             }
             Some(FieldKind::Message { layout, .. }) => self.message(layout, reader, end, tensor)?,
             Some(FieldKind::RawTensors) => self.add_entry()?,
@@ -199,7 +200,7 @@ impl MessageLimitCheck {
         self.limits.check_field_count(self.entries / ENTRIES_PER_FIELD)
     }
 
-    fn add_elements(&mut self, tensor: &mut TensorSummary, count: usize, bytes: usize) -> Result<()> {
+    fn add_elements(&mut self, tensor: &mut ShapeAndElementCount, count: usize, bytes: usize) -> Result<()> {
         let before = tensor.elements;
         tensor.elements += count;
         self.decoded_bytes += count * bytes;
@@ -230,12 +231,12 @@ struct BufferPosition {
 }
 
 /// Reads protobuf's wire format across several buffers.
-struct WireReader<'a> {
+struct ProtobufWireReader<'a> {
     pieces: &'a [Bytes],
     at: BufferPosition,
 }
 
-impl<'a> WireReader<'a> {
+impl<'a> ProtobufWireReader<'a> {
     /// Reads up to `most` bytes, or returns `None` at the end of the data.
     fn take(&mut self, most: usize) -> Option<&'a [u8]> {
         while self.at.offset == self.pieces.get(self.at.piece)?.len() {

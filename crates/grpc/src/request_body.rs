@@ -14,7 +14,7 @@ use h2::RecvStream;
 use http::{HeaderMap, HeaderName};
 use http_body::Frame;
 use http_body_util::StreamBody;
-use nereid_engine::{Engine, FailureReason, QueueReservation};
+use nereid_engine::{Engine, FailureReason, QueueMemoryReservation};
 use nereid_status::name_options;
 use nereid_wire::ContentCoding;
 use parking_lot::Mutex;
@@ -47,7 +47,7 @@ pub(crate) struct BodyLimits {
 }
 
 /// A request body that passes each message on only once it has been counted and checked.
-pub(crate) struct MeteredBody {
+pub(crate) struct LimitCheckedBody {
     body: RecvStream,
     connection: Arc<Connection>,
     engine: Arc<Engine>,
@@ -65,7 +65,7 @@ struct PartialMessage {
     revoked: Notify,
 }
 
-impl MeteredBody {
+impl LimitCheckedBody {
     pub(crate) fn new(
         headers: &HeaderMap,
         body: RecvStream,
@@ -167,7 +167,7 @@ impl MeteredBody {
     }
 
     /// Receives one message, and returns its compression flag and its bytes as they were sent.
-    async fn receive(&mut self, reservation: &mut QueueReservation) -> Result<(u8, Vec<Bytes>), Status> {
+    async fn receive(&mut self, reservation: &mut QueueMemoryReservation) -> Result<(u8, Vec<Bytes>), Status> {
         let mut prefix = [0; PREFIX_BYTES];
         for byte in &mut prefix {
             *byte = self.take(1).await?.get_u8();
@@ -216,7 +216,7 @@ impl MeteredBody {
         pieces: &[Bytes],
         sent_bytes: usize,
         precheck: Option<&mut MessageLimitCheck>,
-        reservation: &mut QueueReservation,
+        reservation: &mut QueueMemoryReservation,
     ) -> Result<(), Status> {
         let length = length_of(pieces);
         let mut least_length = length;

@@ -33,18 +33,18 @@ const STREAM_STALL_TIME: Duration = Duration::from_secs(10);
 const PROGRESS_DIVISOR: usize = 100;
 
 /// A request to a decoupled model, for as long as it may send responses.
-pub(crate) struct DecoupledRequest {
+pub(crate) struct DecoupledRequestProgress {
     model: String,
     pub(crate) has_begun: AtomicBool,
 }
 
 /// The live requests to decoupled models on one stream.
 #[derive(Clone, Default)]
-pub(crate) struct DecoupledRequests(Arc<Mutex<Vec<Weak<DecoupledRequest>>>>);
+pub(crate) struct DecoupledRequests(Arc<Mutex<Vec<Weak<DecoupledRequestProgress>>>>);
 
 impl DecoupledRequests {
-    pub(crate) fn add(&self, model: String) -> Arc<DecoupledRequest> {
-        let request = Arc::new(DecoupledRequest { model, has_begun: false.into() });
+    pub(crate) fn add(&self, model: String) -> Arc<DecoupledRequestProgress> {
+        let request = Arc::new(DecoupledRequestProgress { model, has_begun: false.into() });
         let mut requests = self.0.lock();
         requests.retain(|request| request.strong_count() > 0);
         requests.push(Arc::downgrade(&request));
@@ -64,7 +64,7 @@ impl DecoupledRequests {
 pub(crate) struct StallWatchedBody(Arc<SharedBodyState>);
 
 /// The client that a response body is being sent to.
-pub(crate) struct ClientInfo {
+pub(crate) struct ClientStallContext {
     pub(crate) connection: Arc<Connection>,
     pub(crate) decoupled: Option<DecoupledRequests>,
     /// How long the client may go without reading anything.
@@ -74,7 +74,7 @@ pub(crate) struct ClientInfo {
 /// What a response body shares with its chunks and with the task that watches for stalls.
 struct SharedBodyState {
     engine: Arc<Engine>,
-    client: ClientInfo,
+    client: ClientStallContext,
     /// The counted chunks that the connection has taken and not written.
     buffered_chunks: AtomicUsize,
     state: Mutex<SendState>,
@@ -114,7 +114,7 @@ impl Drop for CountedChunk {
 }
 
 impl StallWatchedBody {
-    pub(crate) fn wrap(body: Body, engine: Arc<Engine>, client: ClientInfo) -> Body {
+    pub(crate) fn wrap(body: Body, engine: Arc<Engine>, client: ClientStallContext) -> Body {
         let state = Mutex::new(SendState { body, ..SendState::default() });
         Body::new(Self(Arc::new(SharedBodyState { engine, client, buffered_chunks: 0.into(), state })))
     }
@@ -203,8 +203,12 @@ async fn watch(shared: Weak<SharedBodyState>, sent_bytes: usize) {
     loop {
         sleep(CHECK_INTERVAL).await;
         let Some(shared) = shared.upgrade() else { return };
-        let SharedBodyState { engine, client: ClientInfo { connection, decoupled, timeout }, buffered_chunks, state } =
-            &*shared;
+        let SharedBodyState {
+            engine,
+            client: ClientStallContext { connection, decoupled, timeout },
+            buffered_chunks,
+            state,
+        } = &*shared;
         let mut state = state.lock();
         let is_buffered = buffered_chunks.load(Relaxed) > 0;
         if state.waker.is_some() && !is_buffered {

@@ -24,12 +24,12 @@ use tower::{ServiceExt, service_fn};
 
 use crate::access::AccessRules;
 use crate::call::Reply;
-use crate::codec::{self, CompactingCodec};
+use crate::codec::{self, TensorCompactingCodec};
 use crate::connection::Connection;
 use crate::forward::PassThroughCodec;
 use crate::precheck::MessageLayout;
-use crate::request_body::{BodyLimits, MeteredBody, SMALL_MESSAGE_BYTES};
-use crate::response_body::{ClientInfo, DecoupledRequests, StallWatchedBody};
+use crate::request_body::{BodyLimits, LimitCheckedBody, SMALL_MESSAGE_BYTES};
+use crate::response_body::{ClientStallContext, DecoupledRequests, StallWatchedBody};
 use crate::server::ShutdownSignal;
 use crate::{DESCRIPTORS, Options, POOL, forward, infer, legacy, to_status, too_large, unary, wait_until};
 
@@ -109,7 +109,7 @@ impl Router {
     async fn route(&self, head: &Parts, body: RecvStream, connection: Arc<Connection>) -> Result<Reply, Status> {
         let Route { handler, limits, .. } = self.admit(head, &connection)?;
         let mut body =
-            MeteredBody::new(&head.headers, body, Arc::clone(&connection), Arc::clone(&self.engine), *limits)?;
+            LimitCheckedBody::new(&head.headers, body, Arc::clone(&connection), Arc::clone(&self.engine), *limits)?;
         let handler = match handler {
             Handler::Unary(handler) => handler,
             Handler::Streaming(handler) => {
@@ -175,7 +175,7 @@ impl Router {
         &self,
         handler: &StreamingHandler,
         head: &Parts,
-        mut body: MeteredBody,
+        mut body: LimitCheckedBody,
         decoupled: DecoupledRequests,
     ) -> Result<http::Response<Body>, Status> {
         let engine = || Arc::clone(&self.engine);
@@ -185,11 +185,11 @@ impl Router {
             StreamingHandler::Infer => {
                 let replies = |call| infer::streaming(engine(), call, closing(), decoupled.clone());
                 let method = service_fn(|call| ready(Ok(Response::new(replies(call)))));
-                self.grpc(CompactingCodec::NEW).streaming(method, call(body.into_stream())).await
+                self.grpc(TensorCompactingCodec::NEW).streaming(method, call(body.into_stream())).await
             }
             StreamingHandler::LegacyInfer => {
                 let method = service_fn(|call| ready(Ok(Response::new(self.legacy.stream(call, closing())))));
-                self.grpc(CompactingCodec::NEW).streaming(method, call(body.into_stream())).await
+                self.grpc(TensorCompactingCodec::NEW).streaming(method, call(body.into_stream())).await
             }
             StreamingHandler::Watch(method) => {
                 let request = body.only_message().await?;
@@ -209,7 +209,7 @@ impl Router {
         connection: Arc<Connection>,
         decoupled: Option<DecoupledRequests>,
     ) -> Reply {
-        let client = ClientInfo { connection, decoupled, timeout: self.body_timeout };
+        let client = ClientStallContext { connection, decoupled, timeout: self.body_timeout };
         Reply::Streamed(response.map(|body| StallWatchedBody::wrap(body, Arc::clone(&self.engine), client)))
     }
 

@@ -28,7 +28,7 @@ const MAX_UNANSWERED_BYTES: usize = 64 << 20;
 const MAX_WAIT_IN_ORDER: Duration = Duration::from_secs(3);
 
 /// What happened to one request of a stream.
-pub(crate) enum RequestEvent<R> {
+pub(crate) enum StreamReplyEvent<R> {
     /// The request's model is decoupled, so its replies need not keep the order of the requests.
     Unordered,
     /// One of a decoupled model's responses, with the receipt that gives the model backpressure.
@@ -41,13 +41,13 @@ pub(crate) enum RequestEvent<R> {
 
 /// Sends the events of one request to its stream.
 #[derive(Clone)]
-pub(crate) struct EventSender<R> {
+pub(crate) struct ReplyEventSender<R> {
     serial: u64,
-    events: mpsc::UnboundedSender<(u64, RequestEvent<R>)>,
+    events: mpsc::UnboundedSender<(u64, StreamReplyEvent<R>)>,
 }
 
-impl<R> EventSender<R> {
-    pub(crate) fn post(&self, event: RequestEvent<R>) {
+impl<R> ReplyEventSender<R> {
+    pub(crate) fn post(&self, event: StreamReplyEvent<R>) {
         // Sending fails only if the stream has ended, and then nobody needs the event.
         drop(self.events.send((self.serial, event)));
     }
@@ -73,8 +73,8 @@ struct InferStream<Q, R, S> {
     unanswered: BTreeMap<u64, PendingRequest<R>>,
     bytes: usize,
     last_serial: u64,
-    report: mpsc::UnboundedSender<(u64, RequestEvent<R>)>,
-    events: mpsc::UnboundedReceiver<(u64, RequestEvent<R>)>,
+    report: mpsc::UnboundedSender<(u64, StreamReplyEvent<R>)>,
+    events: mpsc::UnboundedReceiver<(u64, StreamReplyEvent<R>)>,
 }
 
 /// Serves a stream of requests, and returns the stream of replies. `submit` hands one request to the engine.
@@ -82,7 +82,7 @@ pub(crate) fn serve<Q: Message + 'static, R: Message + 'static>(
     engine: Arc<Engine>,
     requests: Streaming<Q>,
     shutdown: ShutdownSignal,
-    submit: impl Fn(Q, EventSender<R>) -> CancelOnDrop + Send + 'static,
+    submit: impl Fn(Q, ReplyEventSender<R>) -> CancelOnDrop + Send + 'static,
 ) -> BoxStream<'static, Result<R, Status>> {
     let (report, events) = mpsc::unbounded_channel();
     let unanswered = BTreeMap::new();
@@ -101,7 +101,7 @@ pub(crate) fn serve<Q: Message + 'static, R: Message + 'static>(
     stream::unfold(state, |mut state| async { Some((state.next().await?, state)) }).boxed()
 }
 
-impl<Q: Message, R: Message, S: Fn(Q, EventSender<R>) -> CancelOnDrop> InferStream<Q, R, S> {
+impl<Q: Message, R: Message, S: Fn(Q, ReplyEventSender<R>) -> CancelOnDrop> InferStream<Q, R, S> {
     /// Waits for the next reply. It is polled only when the connection can send, which gives a decoupled model
     /// backpressure.
     async fn next(&mut self) -> Option<Result<R, Status>> {
@@ -166,22 +166,22 @@ impl<Q: Message, R: Message, S: Fn(Q, EventSender<R>) -> CancelOnDrop> InferStre
         self.last_serial += 1;
         let serial = self.last_serial;
         let bytes = request.encoded_len();
-        let _call = (self.submit)(request, EventSender { serial, events: self.report.clone() });
+        let _call = (self.submit)(request, ReplyEventSender { serial, events: self.report.clone() });
         self.bytes += bytes;
         self.unanswered.insert(serial, PendingRequest { is_ordered: true, bytes, outcome: None, _call });
     }
 
     /// Applies an event to its request. Returns a reply if one can be sent at once, regardless of order.
-    fn take(&mut self, serial: u64, event: RequestEvent<R>) -> Option<Result<R, Status>> {
+    fn take(&mut self, serial: u64, event: StreamReplyEvent<R>) -> Option<Result<R, Status>> {
         let request = self.unanswered.get_mut(&serial)?;
         request.outcome = match event {
-            RequestEvent::Unordered => {
+            StreamReplyEvent::Unordered => {
                 request.is_ordered = false;
                 return None;
             }
-            RequestEvent::Part(reply, _receipt) => return Some(Ok(reply)),
-            RequestEvent::Ended(outcome) => Some(outcome),
-            RequestEvent::EndedEmpty(reply) => request.is_ordered.then_some(Ok(reply)),
+            StreamReplyEvent::Part(reply, _receipt) => return Some(Ok(reply)),
+            StreamReplyEvent::Ended(outcome) => Some(outcome),
+            StreamReplyEvent::EndedEmpty(reply) => request.is_ordered.then_some(Ok(reply)),
         };
         let bytes = request.outcome.iter().flatten().map(Message::encoded_len).sum();
         self.bytes = self.bytes - request.bytes + bytes;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use nereid_backend::DeclaredTensor;
 
 use crate::OnnxGraph;
-use crate::graph::{ConstantTensor, Node};
+use crate::graph::{OnnxNode, OnnxTensorProto};
 
 /// The domain that marks a node lowered from another format, all of whose inputs set a size, a branch or a loop count.
 pub(crate) const CONTROL_DOMAIN: &str = "nereid.control";
@@ -44,7 +44,7 @@ fn controlling_inputs(operator: &str) -> Range<usize> {
 
 /// Where the batch axis is in a tensor that holds request data.
 #[derive(Clone)]
-pub(crate) enum BatchAxis {
+pub(crate) enum BatchAxisStatus {
     /// The batch axis is `axis`, in a tensor of `rank` dimensions.
     Along { axis: usize, rank: usize },
     /// The batch axis could not be tracked.
@@ -55,7 +55,7 @@ pub(crate) enum BatchAxis {
     Mixed(String),
 }
 
-impl BatchAxis {
+impl BatchAxisStatus {
     pub(crate) fn mark(&self, output: &mut DeclaredTensor) {
         match self {
             Self::Mixed(cause) => output.depends_on_batch = Some(cause.clone()),
@@ -67,7 +67,7 @@ impl BatchAxis {
 
 /// A list of sizes that starts with the batch size.
 #[derive(Clone, Copy)]
-enum BatchShapeValue {
+enum BatchSizeDerivedValue {
     Shape,
     Batch,
     Joined { rank: usize },
@@ -75,28 +75,31 @@ enum BatchShapeValue {
 
 #[derive(Default)]
 struct BatchAxisTracker<'a> {
-    rows: HashMap<&'a str, BatchAxis>,
-    constants: HashMap<&'a str, &'a ConstantTensor>,
+    rows: HashMap<&'a str, BatchAxisStatus>,
+    constants: HashMap<&'a str, &'a OnnxTensorProto>,
     /// The tensors that exporters use to compute a shape such as `[x.size(0), constants…]`.
-    sizes: HashMap<&'a str, BatchShapeValue>,
+    sizes: HashMap<&'a str, BatchSizeDerivedValue>,
 }
 
 impl OnnxGraph {
     /// Where the batch axis ends up in each output. `inputs` are the batched inputs, with their ranks.
-    pub(crate) fn follow_rows(&self, inputs: &[(&str, Option<usize>)]) -> HashMap<String, BatchAxis> {
+    pub(crate) fn follow_rows(&self, inputs: &[(&str, Option<usize>)]) -> HashMap<String, BatchAxisStatus> {
         let mut tracker = BatchAxisTracker::default();
         for &(name, rank) in inputs {
             tracker.rows.insert(
                 name,
-                rank.filter(|&it| it > 0).map_or(BatchAxis::Lost, |rank| BatchAxis::Along { axis: 0, rank }),
+                rank.filter(|&it| it > 0)
+                    .map_or(BatchAxisStatus::Lost, |rank| BatchAxisStatus::Along { axis: 0, rank }),
             );
         }
         // A graph from another format has its loops as cycles, which each pass follows once more.
         let mut reached = 0;
         loop {
             tracker.follow(self);
-            let suspects =
-                tracker.rows.values().filter(|rows| matches!(rows, BatchAxis::Doubtful(_) | BatchAxis::Mixed(_)));
+            let suspects = tracker
+                .rows
+                .values()
+                .filter(|rows| matches!(rows, BatchAxisStatus::Doubtful(_) | BatchAxisStatus::Mixed(_)));
             let before = std::mem::replace(&mut reached, tracker.rows.len() + suspects.count());
             if reached <= before {
                 break;
@@ -118,7 +121,7 @@ impl<'a> BatchAxisTracker<'a> {
                 // A loop body's first two inputs are its counter and its condition.
                 let passed = body.inputs.iter().skip(if node.operator == "Loop" { 2 } else { 0 });
                 if sources.iter().any(|name| self.rows.contains_key(name)) {
-                    self.rows.extend(passed.map(|input| (&*input.name, BatchAxis::Lost)));
+                    self.rows.extend(passed.map(|input| (&*input.name, BatchAxisStatus::Lost)));
                 }
                 self.follow(body);
                 sources.extend(body.outputs.iter().map(|output| output.name.as_str()));
@@ -129,15 +132,17 @@ impl<'a> BatchAxisTracker<'a> {
             if let (Some(sizes), [output]) = (self.compute_sizes(node), &node.outputs[..]) {
                 self.sizes.insert(output, sizes);
             }
-            let carried: Vec<&BatchAxis> = sources.iter().filter_map(|name| self.rows.get(name)).collect();
+            let carried: Vec<&BatchAxisStatus> = sources.iter().filter_map(|name| self.rows.get(name)).collect();
             if carried.is_empty() || ["Shape", "Size"].contains(&&*node.operator) {
                 continue;
             }
-            let own = self.apply(node).or_else(|| self.doubt(node)).unwrap_or(BatchAxis::Lost);
+            let own = self.apply(node).or_else(|| self.doubt(node)).unwrap_or(BatchAxisStatus::Lost);
             let found = || carried.iter().copied().chain([&own]);
-            let mixed = found().find(|rows| matches!(rows, BatchAxis::Mixed(_)));
-            let rows =
-                mixed.or_else(|| found().find(|rows| matches!(rows, BatchAxis::Doubtful(_)))).unwrap_or(&own).clone();
+            let mixed = found().find(|rows| matches!(rows, BatchAxisStatus::Mixed(_)));
+            let rows = mixed
+                .or_else(|| found().find(|rows| matches!(rows, BatchAxisStatus::Doubtful(_))))
+                .unwrap_or(&own)
+                .clone();
             // An empty name stands for an omitted output or input.
             for output in node.outputs.iter().filter(|name| !name.is_empty()) {
                 self.rows.insert(output, rows.clone());
@@ -145,43 +150,42 @@ impl<'a> BatchAxisTracker<'a> {
         }
     }
 
-    fn compute_sizes(&self, node: &Node) -> Option<BatchShapeValue> {
+    fn compute_sizes(&self, node: &OnnxNode) -> Option<BatchSizeDerivedValue> {
         let first = self.sizes.get(&**node.inputs.first()?);
         match (&*node.operator, first) {
-            ("Shape", _) => {
-                (self.batch_axis(node, 0)?.0 == 0 && node.integer("start").is_none()).then_some(BatchShapeValue::Shape)
+            ("Shape", _) => (self.batch_axis(node, 0)?.0 == 0 && node.integer("start").is_none())
+                .then_some(BatchSizeDerivedValue::Shape),
+            ("Gather", Some(BatchSizeDerivedValue::Shape)) => {
+                (self.constant(node, 1)?.integers()? == [0]).then_some(BatchSizeDerivedValue::Batch)
             }
-            ("Gather", Some(BatchShapeValue::Shape)) => {
-                (self.constant(node, 1)?.integers()? == [0]).then_some(BatchShapeValue::Batch)
-            }
-            ("Unsqueeze", Some(BatchShapeValue::Batch)) => Some(BatchShapeValue::Batch),
-            ("Concat", Some(BatchShapeValue::Batch)) => {
+            ("Unsqueeze", Some(BatchSizeDerivedValue::Batch)) => Some(BatchSizeDerivedValue::Batch),
+            ("Concat", Some(BatchSizeDerivedValue::Batch)) => {
                 let lengths = (1..node.inputs.len()).map(|input| Some(self.constant(node, input)?.integers()?.len()));
-                Some(BatchShapeValue::Joined { rank: 1 + lengths.sum::<Option<usize>>()? })
+                Some(BatchSizeDerivedValue::Joined { rank: 1 + lengths.sum::<Option<usize>>()? })
             }
             _ => None,
         }
     }
 
     /// The batch axis and the rank of a node's input.
-    fn batch_axis(&self, node: &Node, input: usize) -> Option<(usize, usize)> {
+    fn batch_axis(&self, node: &OnnxNode, input: usize) -> Option<(usize, usize)> {
         match self.rows.get(&**node.inputs.get(input)?)? {
-            &BatchAxis::Along { axis, rank } => Some((axis, rank)),
+            &BatchAxisStatus::Along { axis, rank } => Some((axis, rank)),
             _ => None,
         }
     }
 
-    fn constant(&self, node: &Node, input: usize) -> Option<&'a ConstantTensor> {
+    fn constant(&self, node: &OnnxNode, input: usize) -> Option<&'a OnnxTensorProto> {
         self.constants.get(&**node.inputs.get(input)?).copied().filter(|_| !self.carries_rows(node, input))
     }
 
-    fn carries_rows(&self, node: &Node, input: usize) -> bool {
+    fn carries_rows(&self, node: &OnnxNode, input: usize) -> bool {
         node.inputs.get(input).is_some_and(|name| self.rows.contains_key(&**name))
     }
 
     /// A node's axes, which are an attribute in older operator sets and the second input in newer ones. Empty if left
     /// out, and `None` if computed at run time.
-    fn axes(&self, node: &Node) -> Option<Vec<i64>> {
+    fn axes(&self, node: &OnnxNode) -> Option<Vec<i64>> {
         match node.inputs.get(1).filter(|name| !name.is_empty()) {
             Some(_) => self.constant(node, 1)?.integers(),
             None => Some(node.integers("axes").unwrap_or_default().into()),
@@ -189,14 +193,14 @@ impl<'a> BatchAxisTracker<'a> {
     }
 
     /// Whether a node whose batch axis is untracked may combine rows.
-    fn doubt(&self, node: &Node) -> Option<BatchAxis> {
+    fn doubt(&self, node: &OnnxNode) -> Option<BatchAxisStatus> {
         let operator = &*node.operator;
         let mut conditions = node.attributes.iter().filter_map(|attribute| attribute.body.as_ref()?.outputs.first());
         if node.domain == CONTROL_DOMAIN
             || controlling_inputs(operator).any(|input| self.carries_rows(node, input))
             || (operator == "Loop" && conditions.any(|condition| self.rows.contains_key(&*condition.name)))
         {
-            return Some(BatchAxis::Doubtful(format!("callers' values control a {operator}")));
+            return Some(BatchAxisStatus::Doubtful(format!("callers' values control a {operator}")));
         }
         let axes = match operator {
             _ if operator == "CumSum" || operator.starts_with("Reduce") => self.axes(node)?,
@@ -204,19 +208,19 @@ impl<'a> BatchAxisTracker<'a> {
             _ => return None,
         };
         (axes.is_empty() || axes.contains(&0))
-            .then(|| BatchAxis::Doubtful(format!("{operator} runs along a first axis")))
+            .then(|| BatchAxisStatus::Doubtful(format!("{operator} runs along a first axis")))
     }
 
     /// Where a node's outputs have the batch axis. `None` if that cannot be told.
-    fn apply(&self, node: &Node) -> Option<BatchAxis> {
+    fn apply(&self, node: &OnnxNode) -> Option<BatchAxisStatus> {
         let operator = &*node.operator;
         let is_among = |list: &str| list.split(' ').any(|listed| listed == operator);
-        let across = || Some(BatchAxis::Mixed(format!("{operator} runs across the batch")));
+        let across = || Some(BatchAxisStatus::Mixed(format!("{operator} runs across the batch")));
         if node.domain == CONTROL_DOMAIN {
             return None;
         }
         if DYNAMIC_QUANTIZERS.contains(&operator) {
-            return Some(BatchAxis::Mixed(format!("{operator} takes one scale for the whole batch")));
+            return Some(BatchAxisStatus::Mixed(format!("{operator} takes one scale for the whole batch")));
         }
         if is_among(ELEMENTWISE) {
             return self.broadcast(node);
@@ -224,7 +228,7 @@ impl<'a> BatchAxisTracker<'a> {
         if operator.starts_with("Reduce") && self.axes(node)?.is_empty() {
             let is_idle = node.integer("noop_with_empty_axes") == Some(1);
             let (axis, rank) = self.batch_axis(node, 0)?;
-            return if is_idle { Some(BatchAxis::Along { axis, rank }) } else { across() };
+            return if is_idle { Some(BatchAxisStatus::Along { axis, rank }) } else { across() };
         }
         if operator == "BatchNormalization" && node.integer("training_mode") == Some(1) {
             return across();
@@ -234,7 +238,7 @@ impl<'a> BatchAxisTracker<'a> {
         }
 
         let (axis, rank) = self.batch_axis(node, 0)?;
-        let same = Some(BatchAxis::Along { axis, rank });
+        let same = Some(BatchAxisStatus::Along { axis, rank });
         let resolve = |written: i64| usize::try_from(if written < 0 { written + rank as i64 } else { written }).ok();
         let resolve_all = |written: Vec<i64>| written.into_iter().map(resolve).collect::<Option<Vec<_>>>();
         let written_axis = |default| resolve(node.integer("axis").unwrap_or(default));
@@ -267,7 +271,7 @@ impl<'a> BatchAxisTracker<'a> {
             "Transpose" => {
                 let order = node.integers("perm");
                 let moved = order.map_or(Some(rank - 1 - axis), |it| it.iter().position(|&from| from == axis as i64));
-                Some(BatchAxis::Along { axis: moved?, rank })
+                Some(BatchAxisStatus::Along { axis: moved?, rank })
             }
             "Squeeze" => without(axis, rank, &resolve_all(self.axes(node).filter(|axes| !axes.is_empty())?)?),
             "Unsqueeze" => {
@@ -275,23 +279,23 @@ impl<'a> BatchAxisTracker<'a> {
                 let rank = rank + added.len();
                 let is_added =
                     |at: &usize| added.contains(&(*at as i64)) || added.contains(&(*at as i64 - rank as i64));
-                Some(BatchAxis::Along { axis: (0..rank).filter(|at| !is_added(at)).nth(axis)?, rank })
+                Some(BatchAxisStatus::Along { axis: (0..rank).filter(|at| !is_added(at)).nth(axis)?, rank })
             }
-            "Flatten" if axis == 0 && written_axis(1)? > 0 => Some(BatchAxis::Along { axis: 0, rank: 2 }),
+            "Flatten" if axis == 0 && written_axis(1)? > 0 => Some(BatchAxisStatus::Along { axis: 0, rank: 2 }),
             "Reshape" => {
-                if let Some(&BatchShapeValue::Joined { rank }) = self.sizes.get(&**node.inputs.get(1)?) {
-                    return (axis == 0).then_some(BatchAxis::Along { axis, rank });
+                if let Some(&BatchSizeDerivedValue::Joined { rank }) = self.sizes.get(&**node.inputs.get(1)?) {
+                    return (axis == 0).then_some(BatchAxisStatus::Along { axis, rank });
                 }
                 // The batch axis survives if the axes before it keep their sizes, and its own is kept or inferred.
                 let sizes = self.constant(node, 1)?.integers()?;
                 let stays = sizes.get(..axis)?.iter().all(|&size| size == 0) && *sizes.get(axis)? <= 0;
-                stays.then_some(BatchAxis::Along { axis, rank: sizes.len() })
+                stays.then_some(BatchAxisStatus::Along { axis, rank: sizes.len() })
             }
             _ => None,
         }
     }
 
-    fn broadcast(&self, node: &Node) -> Option<BatchAxis> {
+    fn broadcast(&self, node: &OnnxNode) -> Option<BatchAxisStatus> {
         let mut rank = 0;
         let mut from_end = None;
         for input in (0..node.inputs.len()).filter(|&input| !node.inputs[input].is_empty()) {
@@ -302,13 +306,13 @@ impl<'a> BatchAxisTracker<'a> {
             let (axis, own_rank) = self.batch_axis(node, input)?;
             rank = rank.max(own_rank);
             if *from_end.get_or_insert(own_rank - axis) != own_rank - axis {
-                return Some(BatchAxis::Mixed(format!("{} pairs each row with the others", node.operator)));
+                return Some(BatchAxisStatus::Mixed(format!("{} pairs each row with the others", node.operator)));
             }
         }
-        Some(BatchAxis::Along { axis: rank - from_end?, rank })
+        Some(BatchAxisStatus::Along { axis: rank - from_end?, rank })
     }
 
-    fn product(&self, node: &Node) -> Option<BatchAxis> {
+    fn product(&self, node: &OnnxNode) -> Option<BatchAxisStatus> {
         let summed_axis = |input: usize, rank: usize| {
             let is_transposed = node.integer(["transA", "transB"][input]) == Some(1);
             if (input == 0) != is_transposed { rank - 1 } else { rank.saturating_sub(2) }
@@ -316,16 +320,16 @@ impl<'a> BatchAxisTracker<'a> {
         let is_summed =
             |input| self.batch_axis(node, input).is_some_and(|(axis, rank)| axis == summed_axis(input, rank));
         if is_summed(0) || is_summed(1) {
-            return Some(BatchAxis::Mixed(format!("{} sums across the batch", node.operator)));
+            return Some(BatchAxisStatus::Mixed(format!("{} sums across the batch", node.operator)));
         }
         let (axis, rank) = self.batch_axis(node, 0)?;
         let keeps_place = self.constant(node, 1)?.dims.len() == 2 && node.integer("transA") != Some(1);
-        (keeps_place && !self.carries_rows(node, 2)).then_some(BatchAxis::Along { axis, rank })
+        (keeps_place && !self.carries_rows(node, 2)).then_some(BatchAxisStatus::Along { axis, rank })
     }
 }
 
 /// Where the batch axis is once the `removed` axes are gone.
-fn without(axis: usize, rank: usize, removed: &[usize]) -> Option<BatchAxis> {
+fn without(axis: usize, rank: usize, removed: &[usize]) -> Option<BatchAxisStatus> {
     let kept: Vec<usize> = (0..rank).filter(|at| !removed.contains(at)).collect();
-    Some(BatchAxis::Along { axis: kept.iter().position(|&at| at == axis)?, rank: kept.len() })
+    Some(BatchAxisStatus::Along { axis: kept.iter().position(|&at| at == axis)?, rank: kept.len() })
 }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use crate::OnnxGraph;
-use crate::graph::{ConstantTensor, Node, OnnxFunction};
+use crate::graph::{OnnxFunction, OnnxNode, OnnxTensorProto};
 use crate::rows::SIZED_BY_VALUES;
 
 /// ONNX's numbers for the integer types.
@@ -34,7 +34,7 @@ const MAX_NODES: usize = 1 << 22;
 
 /// What is known about a tensor.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct TensorFacts {
+struct DivisorSafetyFacts {
     /// Whether the tensor holds integers. `None` if its type cannot be told.
     is_integer: Option<bool>,
     /// Whether the tensor's values depend on request data. Depending only on an input's shape does not count.
@@ -45,7 +45,7 @@ struct TensorFacts {
     is_unsafe_divisor: bool,
 }
 
-type TensorFactsByName<'a> = HashMap<&'a str, TensorFacts>;
+type DivisorFactsByName<'a> = HashMap<&'a str, DivisorSafetyFacts>;
 
 impl OnnxGraph {
     /// The first operator that a caller's values can make trap, in a branch, a loop or a function too.
@@ -56,9 +56,12 @@ impl OnnxGraph {
         let inputs: Vec<_> = self
             .inputs
             .iter()
-            .map(|input| TensorFacts { depends_on_request: is_required(&input.name), ..TensorFacts::default() })
+            .map(|input| DivisorSafetyFacts {
+                depends_on_request: is_required(&input.name),
+                ..DivisorSafetyFacts::default()
+            })
             .collect();
-        finder.graph(self, &inputs, &mut TensorFactsByName::new()).err()
+        finder.graph(self, &inputs, &mut DivisorFactsByName::new()).err()
     }
 }
 
@@ -69,21 +72,21 @@ struct DivisionTrapFinder<'a> {
 }
 
 /// The facts about a node's or a graph's outputs, or as the error, the operator that can trap.
-type TensorFactsOrTrap<'a> = Result<Vec<TensorFacts>, &'a str>;
+type DivisorFactsOrTrap<'a> = Result<Vec<DivisorSafetyFacts>, &'a str>;
 
 impl<'a> DivisionTrapFinder<'a> {
     /// Walks a graph or a body. A body sees the names of the graphs around it, so they share one scope.
     fn graph(
         &mut self,
         graph: &'a OnnxGraph,
-        inputs: &[TensorFacts],
-        scope: &mut TensorFactsByName<'a>,
-    ) -> TensorFactsOrTrap<'a> {
+        inputs: &[DivisorSafetyFacts],
+        scope: &mut DivisorFactsByName<'a>,
+    ) -> DivisorFactsOrTrap<'a> {
         scope.extend(graph.initializers.iter().map(|weights| (&*weights.name, constant(weights))));
         for (input, given) in graph.inputs.iter().zip(inputs) {
             let is_integer = input.element_type().map(is_integer_type).or(given.is_integer);
             let facts = scope.entry(&input.name).or_default();
-            *facts = TensorFacts {
+            *facts = DivisorSafetyFacts {
                 is_integer,
                 is_unsafe_divisor: facts.is_unsafe_divisor || given.is_unsafe_divisor,
                 ..*given
@@ -93,7 +96,7 @@ impl<'a> DivisionTrapFinder<'a> {
         Ok(graph.outputs.iter().map(|output| look_up(scope, &output.name)).collect())
     }
 
-    fn nodes(&mut self, nodes: &'a [Node], scope: &mut TensorFactsByName<'a>) -> Result<(), &'a str> {
+    fn nodes(&mut self, nodes: &'a [OnnxNode], scope: &mut DivisorFactsByName<'a>) -> Result<(), &'a str> {
         for node in nodes {
             let Some(left) = self.nodes_left.checked_sub(1) else { break };
             self.nodes_left = left;
@@ -107,10 +110,10 @@ impl<'a> DivisionTrapFinder<'a> {
 
     fn node(
         &mut self,
-        node: &'a Node,
-        inputs: &[TensorFacts],
-        scope: &mut TensorFactsByName<'a>,
-    ) -> TensorFactsOrTrap<'a> {
+        node: &'a OnnxNode,
+        inputs: &[DivisorSafetyFacts],
+        scope: &mut DivisorFactsByName<'a>,
+    ) -> DivisorFactsOrTrap<'a> {
         let is_called = |function: &&OnnxFunction| function.name == node.operator && function.domain == node.domain;
         if let Some(function) = self.functions.iter().find(is_called).filter(|_| self.depth < MAX_CALL_DEPTH) {
             return self.call(function, inputs);
@@ -127,7 +130,7 @@ impl<'a> DivisionTrapFinder<'a> {
         Ok((0..node.outputs.len()).map(|index| output_of(node, index, inputs)).collect())
     }
 
-    fn call(&mut self, function: &'a OnnxFunction, inputs: &[TensorFacts]) -> TensorFactsOrTrap<'a> {
+    fn call(&mut self, function: &'a OnnxFunction, inputs: &[DivisorSafetyFacts]) -> DivisorFactsOrTrap<'a> {
         let mut scope = function.inputs.iter().map(String::as_str).zip(inputs.iter().copied()).collect();
         self.depth += 1;
         self.nodes(&function.nodes, &mut scope)?;
@@ -139,16 +142,16 @@ impl<'a> DivisionTrapFinder<'a> {
     /// reads depends on request data, all of them are assumed to.
     fn control_flow(
         &mut self,
-        node: &'a Node,
-        inputs: &[TensorFacts],
-        scope: &mut TensorFactsByName<'a>,
-    ) -> TensorFactsOrTrap<'a> {
+        node: &'a OnnxNode,
+        inputs: &[DivisorSafetyFacts],
+        scope: &mut DivisorFactsByName<'a>,
+    ) -> DivisorFactsOrTrap<'a> {
         let mut depends_on_request = inputs.iter().any(|input| input.depends_on_request);
-        let mut outputs = vec![TensorFacts::default(); node.outputs.len()];
+        let mut outputs = vec![DivisorSafetyFacts::default(); node.outputs.len()];
         for body in node.attributes.iter().filter_map(|attribute| attribute.body.as_ref()) {
             let given = |depends_on_request| -> Vec<_> {
                 let facts =
-                    |index| TensorFacts { depends_on_request, ..inputs.get(index).copied().unwrap_or_default() };
+                    |index| DivisorSafetyFacts { depends_on_request, ..inputs.get(index).copied().unwrap_or_default() };
                 (0..body.inputs.len()).map(facts).collect()
             };
             let results = self.graph(body, &given(depends_on_request), scope)?;
@@ -163,11 +166,11 @@ impl<'a> DivisionTrapFinder<'a> {
                 output.is_unsafe_divisor |= result.is_unsafe_divisor;
             }
         }
-        Ok(outputs.into_iter().map(|output| TensorFacts { depends_on_request, ..output }).collect())
+        Ok(outputs.into_iter().map(|output| DivisorSafetyFacts { depends_on_request, ..output }).collect())
     }
 }
 
-fn look_up(scope: &TensorFactsByName, name: &str) -> TensorFacts {
+fn look_up(scope: &DivisorFactsByName, name: &str) -> DivisorSafetyFacts {
     scope.get(name).copied().unwrap_or_default()
 }
 
@@ -175,13 +178,13 @@ fn is_integer_type(number: impl Into<i64>) -> bool {
     INTEGER_TYPES.contains(&number.into())
 }
 
-fn constant(weights: &ConstantTensor) -> TensorFacts {
+fn constant(weights: &OnnxTensorProto) -> DivisorSafetyFacts {
     let is_integer = is_integer_type(weights.element);
     let is_unsafe_divisor = is_integer && weights.may_hold_zero_or_minus_one();
-    TensorFacts { is_integer: Some(is_integer), is_unsafe_divisor, ..TensorFacts::default() }
+    DivisorSafetyFacts { is_integer: Some(is_integer), is_unsafe_divisor, ..DivisorSafetyFacts::default() }
 }
 
-fn output_of(node: &Node, index: usize, inputs: &[TensorFacts]) -> TensorFacts {
+fn output_of(node: &OnnxNode, index: usize, inputs: &[DivisorSafetyFacts]) -> DivisorSafetyFacts {
     let operator = node.operator.as_str();
     let input = |index: usize| inputs.get(index).copied().unwrap_or_default();
     let value = node.tensor("value").map(constant);
@@ -189,10 +192,10 @@ fn output_of(node: &Node, index: usize, inputs: &[TensorFacts]) -> TensorFacts {
         let single = node.integer("value_int");
         let integers = single.as_ref().map(std::slice::from_ref).or(node.integers("value_ints"));
         let is_unsafe_divisor = integers.is_some_and(|values| values.iter().any(|value| matches!(value, 0 | -1)));
-        return value.unwrap_or(TensorFacts {
+        return value.unwrap_or(DivisorSafetyFacts {
             is_integer: Some(integers.is_some()),
             is_unsafe_divisor,
-            ..TensorFacts::default()
+            ..DivisorSafetyFacts::default()
         });
     }
     let named_type = node.integer("to").or(node.integer("dtype")).map(is_integer_type);
@@ -213,9 +216,9 @@ fn output_of(node: &Node, index: usize, inputs: &[TensorFacts]) -> TensorFacts {
     let is_sized_by_request = inputs.iter().any(|input| input.is_sized_by_request);
     match operator {
         "Shape" | "Size" => {
-            TensorFacts { is_integer, depends_on_request: is_sized_by_request, ..TensorFacts::default() }
+            DivisorSafetyFacts { is_integer, depends_on_request: is_sized_by_request, ..DivisorSafetyFacts::default() }
         }
-        _ => TensorFacts {
+        _ => DivisorSafetyFacts {
             is_integer,
             depends_on_request: reads_values,
             is_sized_by_request: is_sized_by_request || (reads_values && SIZED_BY_VALUES.contains(&operator)),

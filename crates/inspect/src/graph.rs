@@ -34,7 +34,7 @@ const INT64: i32 = 7;
 pub(crate) const MAX_RANK: usize = 32;
 
 #[derive(Message)]
-struct OnnxModel {
+struct OnnxModelProto {
     #[prost(message, tag = "7")]
     graph: Option<OnnxGraph>,
     #[prost(message, repeated, tag = "25")]
@@ -50,7 +50,7 @@ pub(crate) struct OnnxFunction {
     #[prost(string, repeated, tag = "5")]
     pub(crate) outputs: Vec<String>,
     #[prost(message, repeated, tag = "7")]
-    pub(crate) nodes: Vec<Node>,
+    pub(crate) nodes: Vec<OnnxNode>,
     #[prost(string, tag = "10")]
     pub(crate) domain: String,
 }
@@ -59,9 +59,9 @@ pub(crate) struct OnnxFunction {
 pub struct OnnxGraph {
     /// The graph's nodes, in topological order.
     #[prost(message, repeated, tag = "1")]
-    pub(crate) nodes: Vec<Node>,
+    pub(crate) nodes: Vec<OnnxNode>,
     #[prost(message, repeated, tag = "5")]
-    pub(crate) initializers: Vec<ConstantTensor>,
+    pub(crate) initializers: Vec<OnnxTensorProto>,
     #[prost(message, repeated, tag = "11")]
     pub(crate) inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
@@ -72,7 +72,7 @@ pub struct OnnxGraph {
 }
 
 #[derive(Clone, Message)]
-pub(crate) struct Node {
+pub(crate) struct OnnxNode {
     #[prost(string, repeated, tag = "1")]
     pub(crate) inputs: Vec<String>,
     #[prost(string, repeated, tag = "2")]
@@ -80,13 +80,13 @@ pub(crate) struct Node {
     #[prost(string, tag = "4")]
     pub(crate) operator: String,
     #[prost(message, repeated, tag = "5")]
-    pub(crate) attributes: Vec<Attribute>,
+    pub(crate) attributes: Vec<OnnxAttribute>,
     #[prost(string, tag = "7")]
     pub(crate) domain: String,
 }
 
 #[derive(Clone, Message)]
-pub(crate) struct Attribute {
+pub(crate) struct OnnxAttribute {
     #[prost(string, tag = "1")]
     name: String,
     #[prost(int64, tag = "3")]
@@ -94,13 +94,13 @@ pub(crate) struct Attribute {
     #[prost(int64, repeated, tag = "8")]
     integers: Vec<i64>,
     #[prost(message, tag = "5")]
-    constant: Option<ConstantTensor>,
+    constant: Option<OnnxTensorProto>,
     #[prost(message, tag = "6")]
     pub(crate) body: Option<OnnxGraph>,
 }
 
 #[derive(Clone, Message)]
-pub(crate) struct ConstantTensor {
+pub(crate) struct OnnxTensorProto {
     #[prost(int64, repeated, tag = "1")]
     pub(crate) dims: Vec<i64>,
     #[prost(int32, tag = "2")]
@@ -151,11 +151,11 @@ struct TensorType {
 #[derive(Clone, Message)]
 struct OnnxShape {
     #[prost(message, repeated, tag = "1")]
-    axes: Vec<Axis>,
+    axes: Vec<OnnxDimension>,
 }
 
 #[derive(Clone, Message)]
-struct Axis {
+struct OnnxDimension {
     #[prost(int64, optional, tag = "1")]
     size: Option<i64>,
     #[prost(string, tag = "2")]
@@ -165,7 +165,7 @@ struct Axis {
 impl OnnxGraph {
     /// Reads a model's graph. `None` unless the file is complete ONNX, so also for ONNX Runtime's own format.
     pub fn read(file: &Path) -> Option<Self> {
-        let OnnxModel { graph, functions } = OnnxModel::decode(Bytes::from(fs::read(file).ok()?)).ok()?;
+        let OnnxModelProto { graph, functions } = OnnxModelProto::decode(Bytes::from(fs::read(file).ok()?)).ok()?;
         Some(Self { functions, ..graph? })
     }
 
@@ -202,7 +202,7 @@ impl OnnxGraph {
         let weights = self.initializers.iter().chain(attributes().filter_map(|attribute| attribute.constant.as_ref()));
         let nested = attributes().filter_map(|attribute| attribute.body.as_ref()).flat_map(Self::external_files);
         let mut files = BTreeMap::new();
-        for (file, end) in weights.filter_map(ConstantTensor::external_extent).chain(nested) {
+        for (file, end) in weights.filter_map(OnnxTensorProto::external_extent).chain(nested) {
             let size = files.entry(file).or_default();
             *size = end.max(*size);
         }
@@ -210,7 +210,7 @@ impl OnnxGraph {
     }
 }
 
-impl Node {
+impl OnnxNode {
     pub(crate) fn integer(&self, attribute: &str) -> Option<i64> {
         Some(self.attributes.iter().find(|it| it.name == attribute)?.integer)
     }
@@ -219,17 +219,17 @@ impl Node {
         Some(&self.attributes.iter().find(|it| it.name == attribute)?.integers)
     }
 
-    pub(crate) fn tensor(&self, attribute: &str) -> Option<&ConstantTensor> {
+    pub(crate) fn tensor(&self, attribute: &str) -> Option<&OnnxTensorProto> {
         self.attributes.iter().find(|it| it.name == attribute)?.constant.as_ref()
     }
 
     /// The tensor that a `Constant` gives.
-    pub(crate) fn constant(&self) -> Option<&ConstantTensor> {
+    pub(crate) fn constant(&self) -> Option<&OnnxTensorProto> {
         self.attributes.first().filter(|_| self.operator == "Constant")?.constant.as_ref()
     }
 }
 
-impl Attribute {
+impl OnnxAttribute {
     /// An attribute that reads both as the list and as its first value.
     pub(crate) fn integers(name: &str, integers: Vec<i64>) -> Self {
         Self { name: name.into(), integer: integers.first().copied().unwrap_or_default(), integers, ..Self::default() }
@@ -247,7 +247,7 @@ impl ValueInfo {
     }
 }
 
-impl ConstantTensor {
+impl OnnxTensorProto {
     /// A constant of another format, with its values if they are a few integers.
     pub(crate) fn described(name: String, dims: Vec<i64>, integers: Option<Vec<i64>>) -> Self {
         let element = if integers.is_some() { INT64 } else { 0 };

@@ -16,14 +16,14 @@ const SIZED_BY_VALUES: [&str; 3] = ["NonMaxSuppression", "Where", "Unique"];
 
 const VARIABLES: [&str; 3] = ["VarHandleOp", "VariableV2", "Variable"];
 
-pub struct GraphDef {
+pub struct GraphDefWithBytes {
     /// The serialized graph, for TensorFlow to import.
     pub bytes: Bytes,
-    graph: Graph,
+    graph: GraphDefProto,
 }
 
 #[derive(Message)]
-struct Graph {
+struct GraphDefProto {
     #[prost(message, repeated, tag = "1")]
     nodes: Vec<Node>,
     #[prost(message, tag = "2")]
@@ -55,19 +55,19 @@ struct Attribute {
     #[prost(message, tag = "7")]
     shape: Option<TensorShape>,
     #[prost(message, tag = "8")]
-    tensor: Option<Constant>,
+    tensor: Option<TensorProto>,
     #[prost(message, tag = "10")]
-    function: Option<NamedMessage>,
+    function: Option<NameOnlyProto>,
 }
 
 #[derive(PartialEq, Message)]
 struct AttributeList {
     #[prost(message, repeated, tag = "9")]
-    functions: Vec<NamedMessage>,
+    functions: Vec<NameOnlyProto>,
 }
 
 #[derive(PartialEq, Message)]
-struct Constant {
+struct TensorProto {
     #[prost(int32, tag = "1")]
     datatype: i32,
     #[prost(message, tag = "2")]
@@ -103,13 +103,13 @@ struct FunctionSignature {
     #[prost(string, tag = "1")]
     name: String,
     #[prost(message, repeated, tag = "2")]
-    parameters: Vec<NamedMessage>,
+    parameters: Vec<NameOnlyProto>,
     #[prost(message, repeated, tag = "3")]
-    results: Vec<NamedMessage>,
+    results: Vec<NameOnlyProto>,
 }
 
 #[derive(PartialEq, Message)]
-struct NamedMessage {
+struct NameOnlyProto {
     #[prost(string, tag = "1")]
     name: String,
 }
@@ -152,7 +152,7 @@ impl Node {
     }
 }
 
-impl Constant {
+impl TensorProto {
     fn integers(&self, count: usize) -> Option<Vec<i64>> {
         let mut values: Vec<i64> = match TENSORFLOW_TYPES.iter().find(|known| known.0 == self.datatype)?.1 {
             DataType::Int32 => {
@@ -183,7 +183,7 @@ impl Function {
     }
 }
 
-impl GraphDef {
+impl GraphDefWithBytes {
     pub fn read(file: &Path) -> Result<Self> {
         Self::parse(read_file(file)?)
     }

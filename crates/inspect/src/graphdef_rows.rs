@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use nereid_backend::Signature;
 
-use crate::GraphDef;
+use crate::GraphDefWithBytes;
 use crate::graphdef::{Function, Node};
 use crate::lowering::{MAX_DEPTH, OnnxGraphBuilder, tensor};
 
@@ -39,12 +39,12 @@ fn scoped(scope: &str, name: &str) -> String {
     tensor(&format!("{scope}{node}"), rest.rsplit(':').next().unwrap_or_default())
 }
 
-impl GraphDef {
+impl GraphDefWithBytes {
     /// Marks each output whose rows do or may depend on each other. `tensors` are the graph's names for the inputs of
     /// `signature`, and for its outputs.
     pub fn mark_dependent_rows(&self, signature: &mut Signature, tensors: &[Vec<String>; 2]) {
         let mut walker =
-            GraphDefToOnnx { functions: self.functions(), lowering: OnnxGraphBuilder::default(), depth: 0 };
+            GraphDefToOnnxLowering { functions: self.functions(), lowering: OnnxGraphBuilder::default(), depth: 0 };
         walker.nodes("", self.nodes());
         walker
             .lowering
@@ -52,13 +52,13 @@ impl GraphDef {
     }
 }
 
-struct GraphDefToOnnx<'a> {
+struct GraphDefToOnnxLowering<'a> {
     functions: HashMap<&'a str, &'a Function>,
     lowering: OnnxGraphBuilder,
     depth: usize,
 }
 
-impl GraphDefToOnnx<'_> {
+impl GraphDefToOnnxLowering<'_> {
     fn nodes(&mut self, scope: &str, nodes: &[Node]) {
         let is_write =
             |node: &&Node| node.operator.starts_with("Assign") || node.operator.starts_with("ResourceScatter");

@@ -1,7 +1,7 @@
 //! Says what a model file really is, and what is wrong with it, with no runtime and no GPU.
 //!
 //! [`inspect`] reads only a file's headers, and never runs or unpickles anything. [`OnnxGraph`], [`IrSummary`],
-//! [`SavedModel`] and [`GraphDef`] read a whole graph. Whether a sound file loads is left to its runtime.
+//! [`SavedModelProto`] and [`GraphDefWithBytes`] read a whole graph. Whether a sound file loads is left to its runtime.
 
 mod batch_axis;
 mod division_traps;
@@ -25,14 +25,14 @@ use std::io::{self, Read, Seek};
 use serde::{Deserialize, Serialize};
 
 pub use graph::OnnxGraph;
-pub use graphdef::GraphDef;
+pub use graphdef::GraphDefWithBytes;
 pub use onnx_summary::OnnxSummary;
 pub use openvino::IrSummary;
-pub use plan::{PlanHeader, PlanLayout};
-pub use saved_model::{MetaGraph, SavedModel, SignatureDef};
+pub use plan::{EnginePlanHeader, EnginePlanLayout};
+pub use saved_model::{MetaGraphDef, SavedModelProto, SignatureDef};
 pub use tensorflow::TENSORFLOW_TYPES;
 
-use crate::source::BoundedReader;
+use crate::source::FileRangeReader;
 
 /// The format of a model file, as told by its contents. Its serialized name is the `kind` that `nereid inspect` shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
@@ -64,22 +64,22 @@ pub enum FileFormat {
 
 /// What a file's headers say about it.
 #[derive(Clone, Debug)]
-pub struct Inspection {
+pub struct FileHeaderInspection {
     pub kind: FileFormat,
-    pub plan: Option<PlanHeader>,
+    pub plan: Option<EnginePlanHeader>,
     /// Whether this is a TorchScript archive that Torch-TensorRT wrote.
     pub embeds_tensorrt: bool,
     /// What is wrong with the file, if it is a damaged file of its kind.
     pub damage: Option<String>,
 }
 
-impl From<FileFormat> for Inspection {
+impl From<FileFormat> for FileHeaderInspection {
     fn from(kind: FileFormat) -> Self {
         Self { kind, plan: None, embeds_tensorrt: false, damage: None }
     }
 }
 
-impl Inspection {
+impl FileHeaderInspection {
     fn damaged(kind: FileFormat, damage: impl Into<String>) -> Self {
         Self { damage: Some(damage.into()), ..kind.into() }
     }
@@ -88,8 +88,8 @@ impl Inspection {
 /// The magic numbers of gzip, bzip2, xz, zstd, 7z and RAR.
 const ARCHIVES: [&[u8]; 6] = [b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!"];
 
-pub fn inspect(file: impl Read + Seek) -> io::Result<Inspection> {
-    let mut source = BoundedReader::new(file)?;
+pub fn inspect(file: impl Read + Seek) -> io::Result<FileHeaderInspection> {
+    let mut source = FileRangeReader::new(file)?;
     let head = source.read(0, 512)?;
     if let Some(plan) = plan::inspect(&mut source)? {
         return Ok(plan);

@@ -8,8 +8,8 @@ use std::collections::{HashMap, HashSet};
 use nereid_backend::Signature;
 
 use crate::OnnxGraph;
-use crate::batch_axis::{BatchAxis, CONTROL_DOMAIN};
-use crate::graph::{Attribute, ConstantTensor, Node, ValueInfo};
+use crate::batch_axis::{BatchAxisStatus, CONTROL_DOMAIN};
+use crate::graph::{OnnxAttribute, OnnxNode, OnnxTensorProto, ValueInfo};
 
 /// The limit on a lowered graph's size. Functions that call each other could grow without bound as they are inlined.
 const MAX_NODES: usize = 1 << 20;
@@ -18,8 +18,8 @@ pub(crate) const MAX_DEPTH: usize = 64;
 #[derive(Default)]
 pub(crate) struct OnnxGraphBuilder {
     /// The nodes, by the name of their single output.
-    nodes: HashMap<String, Node>,
-    constants: HashMap<String, ConstantTensor>,
+    nodes: HashMap<String, OnnxNode>,
+    constants: HashMap<String, OnnxTensorProto>,
     /// Maps a tensor's alternative name to the tensor that it stands for.
     aliases: HashMap<String, String>,
     /// For a node, the attribute that its last input stands for.
@@ -39,7 +39,7 @@ impl OnnxGraphBuilder {
     }
 
     pub(crate) fn constant(&mut self, output: String, dims: Vec<i64>, integers: Option<Vec<i64>>) {
-        self.constants.insert(output.clone(), ConstantTensor::described(output, dims, integers));
+        self.constants.insert(output.clone(), OnnxTensorProto::described(output, dims, integers));
     }
 
     pub(crate) fn alias(&mut self, output: String, source: String) {
@@ -48,9 +48,10 @@ impl OnnxGraphBuilder {
 
     /// `operator` is ONNX's, or empty if it has none.
     pub(crate) fn node(&mut self, output: String, operator: &str, inputs: Vec<String>, attributes: &[(&str, i64)]) {
-        let attributes = attributes.iter().map(|&(name, value)| Attribute::integers(name, vec![value])).collect();
+        let attributes = attributes.iter().map(|&(name, value)| OnnxAttribute::integers(name, vec![value])).collect();
         let outputs = vec![output.clone()];
-        self.nodes.insert(output, Node { inputs, outputs, operator: operator.into(), attributes, ..Node::default() });
+        self.nodes
+            .insert(output, OnnxNode { inputs, outputs, operator: operator.into(), attributes, ..OnnxNode::default() });
     }
 
     /// As [`OnnxGraphBuilder::node`], where ONNX has `attribute` in place of the last input.
@@ -92,7 +93,7 @@ impl OnnxGraphBuilder {
         };
         let ranks = signature.inputs.iter().map(|input| input.dims.as_ref().map(Vec::len));
         let rows = graph.follow_rows(&inputs.iter().map(String::as_str).zip(ranks).collect::<Vec<_>>());
-        let too_large = self.is_partial.then(|| BatchAxis::Doubtful("its graph is too large to follow".into()));
+        let too_large = self.is_partial.then(|| BatchAxisStatus::Doubtful("its graph is too large to follow".into()));
         for (output, name) in signature.outputs.iter_mut().zip(&outputs) {
             too_large.iter().chain(rows.get(name)).for_each(|rows| rows.mark(output));
         }
@@ -113,10 +114,10 @@ impl OnnxGraphBuilder {
     }
 
     /// The nodes that `outputs` need, each after its sources unless they are in a cycle.
-    fn sorted(&self, outputs: &[String]) -> Vec<Node> {
+    fn sorted(&self, outputs: &[String]) -> Vec<OnnxNode> {
         enum TraversalStep {
             Visit(String),
-            Emit(Node),
+            Emit(OnnxNode),
         }
         let mut sorted = Vec::new();
         let mut seen = HashSet::new();
@@ -139,13 +140,13 @@ impl OnnxGraphBuilder {
     }
 
     /// A copy of a node, with its aliases resolved and its constant inputs turned into attributes.
-    fn completed(&self, output: &str) -> Node {
+    fn completed(&self, output: &str) -> OnnxNode {
         let mut node = self.nodes[output].clone();
         node.inputs.iter_mut().for_each(|name| *name = self.resolve(name));
         let integers = |name: Option<&String>| self.constants.get(name?)?.integers();
         if let Some(attribute) = self.attribute_inputs.get(output) {
             match integers(node.inputs.last()) {
-                Some(values) => node.attributes.push(Attribute::integers(attribute, values)),
+                Some(values) => node.attributes.push(OnnxAttribute::integers(attribute, values)),
                 None => node.operator.clear(),
             }
         }

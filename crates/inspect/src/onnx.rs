@@ -5,8 +5,8 @@ use std::io::{self, Read, Seek};
 
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use crate::source::BoundedReader;
-use crate::{FileFormat, Inspection};
+use crate::source::FileRangeReader;
+use crate::{FileFormat, FileHeaderInspection};
 
 const IR_VERSION: u32 = 1;
 const MODEL_VERSION: u32 = 5;
@@ -15,7 +15,7 @@ const OPSET: u32 = 8;
 /// The most top-level fields to walk: far more than a model has, and few enough to be quick on any file.
 const MAX_FIELDS: usize = 10_000;
 
-pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Result<Option<Inspection>> {
+pub(crate) fn inspect(source: &mut FileRangeReader<impl Read + Seek>) -> io::Result<Option<FileHeaderInspection>> {
     let mut at = 0u64;
     let mut has_graph = false;
     let mut has_opset = false;
@@ -25,19 +25,20 @@ pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Resul
         }
         let Some((field, length)) = field(&source.read(at, 20)?).filter(|&(field, _)| at > 0 || field == IR_VERSION)
         else {
-            return Ok(
-                has_graph.then(|| Inspection::damaged(FileFormat::Onnx, format!("it is not ONNX from byte {at} on")))
-            );
+            return Ok(has_graph.then(|| {
+                FileHeaderInspection::damaged(FileFormat::Onnx, format!("it is not ONNX from byte {at} on"))
+            }));
         };
         has_graph |= field == GRAPH;
         has_opset |= field == OPSET;
         at = at.saturating_add(length);
     }
     Ok(has_graph.then(|| match source.size {
-        size if at > size => {
-            Inspection::damaged(FileFormat::Onnx, format!("it is cut off: it needs {at} bytes or more, and has {size}"))
-        }
-        _ if !has_opset => Inspection::damaged(FileFormat::Onnx, "it is cut off, or names no operator set"),
+        size if at > size => FileHeaderInspection::damaged(
+            FileFormat::Onnx,
+            format!("it is cut off: it needs {at} bytes or more, and has {size}"),
+        ),
+        _ if !has_opset => FileHeaderInspection::damaged(FileFormat::Onnx, "it is cut off, or names no operator set"),
         _ => FileFormat::Onnx.into(),
     }))
 }

@@ -14,12 +14,12 @@ pub struct OnnxSummary {
     pub has_convolutions: bool,
     /// The inputs and outputs whose rank the file states.
     pub ranked_tensors: HashSet<String>,
-    outputs: Vec<OutputSummary>,
+    outputs: Vec<OutputRowIndependence>,
 }
 
 /// Whether the rows of one output are independent. The last two fields are those of [`DeclaredTensor`].
 #[derive(Debug, Deserialize, Serialize)]
-struct OutputSummary {
+struct OutputRowIndependence {
     name: String,
     /// The operator that makes the output's size depend on the data.
     sized_by: Option<String>,
@@ -27,7 +27,7 @@ struct OutputSummary {
     row_doubt: Option<String>,
 }
 
-impl OutputSummary {
+impl OutputRowIndependence {
     fn has_finding(&self) -> bool {
         self.sized_by.is_some() || self.depends_on_batch.is_some() || self.row_doubt.is_some()
     }
@@ -46,7 +46,7 @@ impl OnnxSummary {
             if let Some(rows) = rows.get(&output.name) {
                 rows.mark(&mut output);
             }
-            OutputSummary {
+            OutputRowIndependence {
                 sized_by: sized.get(&*output.name).map(ToString::to_string),
                 name: output.name,
                 depends_on_batch: output.depends_on_batch,
@@ -108,7 +108,7 @@ mod tests {
 
     #[test]
     fn a_passed_summary_marks_outputs_with_no_file_and_under_an_unknown_name() {
-        let output = |name: &str, sized_by: Option<&str>| OutputSummary {
+        let output = |name: &str, sized_by: Option<&str>| OutputRowIndependence {
             name: name.into(),
             sized_by: sized_by.map(Into::into),
             depends_on_batch: None,

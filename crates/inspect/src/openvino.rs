@@ -11,18 +11,18 @@ use nereid_tensor::DataType;
 use roxmltree::{Document, Node};
 
 use crate::openvino_rows::mark_dependent_rows;
-use crate::source::BoundedReader;
-use crate::{FileFormat, Inspection};
+use crate::source::FileRangeReader;
+use crate::{FileFormat, FileHeaderInspection};
 
 /// Operators whose output's size depends on their input's values.
 const SIZED_BY_VALUES: [&str; 5] = ["NonMaxSuppression", "MulticlassNms", "MatrixNms", "NonZero", "Unique"];
 
-pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Result<Inspection> {
+pub(crate) fn inspect(source: &mut FileRangeReader<impl Read + Seek>) -> io::Result<FileHeaderInspection> {
     let tail = source.read(source.size.saturating_sub(512), 512)?;
     Ok(if tail.windows(6).any(|tag| tag == b"</net>") {
         FileFormat::OpenVinoIr.into()
     } else {
-        Inspection::damaged(FileFormat::OpenVinoIr, "it is cut off: its <net> has no end")
+        FileHeaderInspection::damaged(FileFormat::OpenVinoIr, "it is cut off: its <net> has no end")
     })
 }
 

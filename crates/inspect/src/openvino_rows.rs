@@ -32,7 +32,7 @@ fn controlling_inputs(operator: &str) -> Option<Range<usize>> {
 
 /// Marks each output whose rows do or may depend on each other. `weights` is the `.bin` file.
 pub(crate) fn mark_dependent_rows(net: Node, weights: &Path, signature: &mut Signature) {
-    let mut walker = IrToOnnx { weights: File::open(weights).ok(), lowering: OnnxGraphBuilder::default() };
+    let mut walker = IrToOnnxLowering { weights: File::open(weights).ok(), lowering: OnnxGraphBuilder::default() };
     walker.graph("", net, 0);
     let ends =
         |kind| layers(net).filter(|layer| value(*layer, "type") == kind).map(|it| first("", value(it, "id"))).collect();
@@ -48,12 +48,12 @@ fn first(scope: &str, layer: &str) -> String {
     tensor(&format!("{scope}{layer}"), 0)
 }
 
-struct IrToOnnx {
+struct IrToOnnxLowering {
     weights: Option<File>,
     lowering: OnnxGraphBuilder,
 }
 
-impl IrToOnnx {
+impl IrToOnnxLowering {
     fn graph(&mut self, scope: &str, graph: Node, depth: usize) {
         let mut sources: HashMap<&str, BTreeMap<usize, String>> = HashMap::new();
         for edge in children(graph, "edges").flat_map(|list| children(list, "edge")) {

@@ -7,12 +7,12 @@
 
 use std::io::{self, Read, Seek};
 
-use crate::source::{BoundedReader, u32_at, u64_at};
-use crate::{FileFormat, Inspection};
+use crate::source::{FileRangeReader, u32_at, u64_at};
+use crate::{FileFormat, FileHeaderInspection};
 
 /// Which layout a TensorRT plan has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PlanLayout {
+pub enum EnginePlanLayout {
     /// Before TensorRT 7.0, a plan had no magic number and began with its size.
     Legacy,
     Archive,
@@ -24,8 +24,8 @@ pub enum PlanLayout {
 
 /// What the header of a TensorRT plan, a serialized engine, states.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PlanHeader {
-    pub generation: PlanLayout,
+pub struct EnginePlanHeader {
+    pub generation: EnginePlanLayout,
     /// Where the plan starts in the file, after any prefix that an exporter wrote.
     pub offset: u64,
     pub builder_version: Option<[u8; 4]>,
@@ -40,14 +40,14 @@ const SECTION_BYTES: usize = 24;
 /// 10.3, and 10.15, in that order.
 const CAPABILITY_OFFSETS: [usize; 4] = [28, 32, 44, 152];
 
-pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Result<Option<Inspection>> {
+pub(crate) fn inspect(source: &mut FileRangeReader<impl Read + Seek>) -> io::Result<Option<FileHeaderInspection>> {
     let mut head = source.read(0, HEAD_BYTES)?;
     let mut offset = 0;
     // Ultralytics writes a length and that much JSON first.
     if let (Some(length), Some(b"{\"" | b"{}")) = (u32_at(&head, 0), head.get(4..6)) {
         offset = 4 + u64::from(length);
         if offset + 4 > source.size && length < 1 << 24 {
-            return Ok(Some(Inspection::damaged(
+            return Ok(Some(FileHeaderInspection::damaged(
                 FileFormat::TensorRtPlan,
                 "it is cut off inside an exporter's JSON prefix",
             )));
@@ -56,14 +56,14 @@ pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Resul
     }
     let size = source.size.saturating_sub(offset);
     let generation = match &head[..] {
-        [b'p', b't', b'r', b't', ..] => PlanLayout::Archive,
-        [b'f', b't', b'r', b't', ..] => PlanLayout::Container,
-        [b'v', b't', b'r', b't', ..] => PlanLayout::RtxContainer,
-        [b'a'..=b'z', b't', b'r', b't', 0, ..] => PlanLayout::Unknown,
-        _ if u64_at(&head, 0) == Some(size) && size > 64 => PlanLayout::Legacy,
+        [b'p', b't', b'r', b't', ..] => EnginePlanLayout::Archive,
+        [b'f', b't', b'r', b't', ..] => EnginePlanLayout::Container,
+        [b'v', b't', b'r', b't', ..] => EnginePlanLayout::RtxContainer,
+        [b'a'..=b'z', b't', b'r', b't', 0, ..] => EnginePlanLayout::Unknown,
+        _ if u64_at(&head, 0) == Some(size) && size > 64 => EnginePlanLayout::Legacy,
         _ => return Ok(None),
     };
-    let mut plan = PlanHeader {
+    let mut plan = EnginePlanHeader {
         generation,
         offset,
         builder_version: None,
@@ -73,10 +73,10 @@ pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Resul
     };
     let mut bad_section = false;
     match generation {
-        PlanLayout::Legacy => plan.stated_size = Some(size),
-        PlanLayout::Unknown => {}
-        PlanLayout::Archive => plan.stated_size = plan.read_archive(&head),
-        PlanLayout::Container | PlanLayout::RtxContainer => {
+        EnginePlanLayout::Legacy => plan.stated_size = Some(size),
+        EnginePlanLayout::Unknown => {}
+        EnginePlanLayout::Archive => plan.stated_size = plan.read_archive(&head),
+        EnginePlanLayout::Container | EnginePlanLayout::RtxContainer => {
             plan.stated_size = u64_at(&head, 16);
             if let Some((start, length)) = engine_section(&head) {
                 bad_section = start.saturating_add(length) > size;
@@ -93,7 +93,7 @@ pub(crate) fn inspect(source: &mut BoundedReader<impl Read + Seek>) -> io::Resul
         _ if size < 64 => Some(format!("it is cut off inside its header, after {size} bytes")),
         _ => bad_section.then(|| "its engine section reaches past its end".into()),
     };
-    Ok(Some(Inspection { plan: Some(plan), damage, ..FileFormat::TensorRtPlan.into() }))
+    Ok(Some(FileHeaderInspection { plan: Some(plan), damage, ..FileFormat::TensorRtPlan.into() }))
 }
 
 /// The offset and length of a container's engine section. The section table begins at 32, or for RTX at 64, so it is
@@ -104,7 +104,7 @@ fn engine_section(head: &[u8]) -> Option<(u64, u64)> {
     u64_at(head, entry + 8).zip(u64_at(head, entry + 16))
 }
 
-impl PlanHeader {
+impl EnginePlanHeader {
     /// Reads the versions and the compute capability from an archive, and returns the size that it states.
     fn read_archive(&mut self, archive: &[u8]) -> Option<u64> {
         // A tag is its type, a flag and `01 00`. The payload opens with the version, as four values of type 2.
@@ -120,7 +120,7 @@ impl PlanHeader {
         self.builder_version = Some(version);
         self.serialization_version = u32_at(archive, serialization_at);
         // An RTX plan runs on many GPUs, so it states no compute capability.
-        if self.generation != PlanLayout::RtxContainer {
+        if self.generation != EnginePlanLayout::RtxContainer {
             self.compute_capability = CAPABILITY_OFFSETS.iter().map(|offset| payload + offset).find_map(|at| {
                 let (major, minor) = u32_at(archive, at).zip(u32_at(archive, at + 8))?;
                 (has_tag(at - 4, 7) && has_tag(at + 4, 7) && (3..20).contains(&major) && minor < 10)

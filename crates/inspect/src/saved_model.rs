@@ -8,7 +8,7 @@ use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use prost::Message;
 
-use crate::GraphDef;
+use crate::GraphDefWithBytes;
 use crate::tensorflow::{TensorShape, declare, decode, read_file};
 
 const DEFAULT_TAG: &str = "serve";
@@ -17,35 +17,35 @@ const INIT_OP: &str = "__saved_model_init_op";
 const VARIABLES: &str = "variables/variables";
 
 #[derive(Message)]
-pub struct SavedModel {
+pub struct SavedModelProto {
     #[prost(message, repeated, tag = "2")]
-    graphs: Vec<MetaGraph>,
+    graphs: Vec<MetaGraphDef>,
 }
 
 #[derive(Message)]
-pub struct MetaGraph {
+pub struct MetaGraphDef {
     #[prost(message, tag = "1")]
-    info: Option<MetaInfo>,
+    info: Option<MetaInfoDef>,
     #[prost(bytes = "bytes", tag = "2")]
     graph: Bytes,
     #[prost(message, tag = "3")]
-    saver: Option<Saver>,
+    saver: Option<SaverDef>,
     #[prost(btree_map = "string, message", tag = "4")]
-    collections: BTreeMap<String, Collection>,
+    collections: BTreeMap<String, CollectionDef>,
     #[prost(btree_map = "string, message", tag = "5")]
     signatures: BTreeMap<String, SignatureDef>,
     #[prost(message, repeated, tag = "6")]
-    assets: Vec<Asset>,
+    assets: Vec<AssetFileDef>,
 }
 
 #[derive(Message)]
-struct MetaInfo {
+struct MetaInfoDef {
     #[prost(string, repeated, tag = "4")]
     tags: Vec<String>,
 }
 
 #[derive(Message)]
-struct Saver {
+struct SaverDef {
     #[prost(string, tag = "1")]
     path_tensor: String,
     #[prost(string, tag = "3")]
@@ -53,7 +53,7 @@ struct Saver {
 }
 
 #[derive(PartialEq, Message)]
-struct Collection {
+struct CollectionDef {
     #[prost(message, tag = "1")]
     nodes: Option<NodeList>,
     #[prost(message, tag = "5")]
@@ -98,7 +98,7 @@ struct TensorInfo {
 }
 
 #[derive(Clone, Message)]
-struct Asset {
+struct AssetFileDef {
     #[prost(message, tag = "1")]
     tensor: Option<TensorInfo>,
     #[prost(string, tag = "2")]
@@ -112,11 +112,11 @@ fn has_checkpoint(folder: &Path) -> bool {
     folder.join(format!("{VARIABLES}.index")).exists()
 }
 
-impl SavedModel {
+impl SavedModelProto {
     pub fn read(file: &Path) -> Result<Self> {
         let model: Self = decode(read_file(file)?)?;
         let folder = file.parent().unwrap_or(file);
-        if !has_checkpoint(folder) && model.graphs.iter().any(MetaGraph::needs_checkpoint) {
+        if !has_checkpoint(folder) && model.graphs.iter().any(MetaGraphDef::needs_checkpoint) {
             return Err(Error::invalid(format!("its weights are in {VARIABLES}.*, which are not beside it"))
                 .with_reason("weights-missing"));
         }
@@ -124,10 +124,10 @@ impl SavedModel {
     }
 
     /// The graph with exactly these tags, or else the only one that has them all. No tags means `serve`.
-    pub fn graph(&self, tags: &[String]) -> Result<&MetaGraph> {
+    pub fn graph(&self, tags: &[String]) -> Result<&MetaGraphDef> {
         let default = [DEFAULT_TAG.into()];
         let tags = if tags.is_empty() { &default } else { tags };
-        let has_all = |graph: &&MetaGraph| tags.iter().all(|tag| graph.tags().contains(tag));
+        let has_all = |graph: &&MetaGraphDef| tags.iter().all(|tag| graph.tags().contains(tag));
         let fitting: Vec<_> = self.graphs.iter().filter(has_all).collect();
         let exact = fitting.iter().find(|graph| graph.tags().len() == tags.len());
         exact.or(fitting.first().filter(|_| fitting.len() == 1)).copied().ok_or_else(|| {
@@ -140,16 +140,16 @@ impl SavedModel {
     /// The tensors that are served by default, if any are, and a note of each graph's signatures.
     pub fn describe(&self) -> (Option<Signature>, Vec<String>) {
         let served = self.graph(&[]).and_then(|graph| graph.signature(None)).ok();
-        let note = |graph: &MetaGraph| {
+        let note = |graph: &MetaGraphDef| {
             format!("tag {} has the signatures {}", graph.tags().join(","), graph.signature_names().join(", "))
         };
         (served.map(SignatureDef::declared), self.graphs.iter().map(note).collect())
     }
 }
 
-impl MetaGraph {
-    pub fn graph_def(&self) -> Result<GraphDef> {
-        GraphDef::parse(self.graph.clone())
+impl MetaGraphDef {
+    pub fn graph_def(&self) -> Result<GraphDefWithBytes> {
+        GraphDefWithBytes::parse(self.graph.clone())
     }
 
     /// Finds a signature. With no name, it is the only one, or else `serving_default`.
@@ -173,11 +173,12 @@ impl MetaGraph {
             assets = packed.items.iter().map(|item| decode(item.value.clone())).collect::<Result<_>>()?;
         }
         let leads_out = |part: Component| !matches!(part, Component::Normal(_) | Component::CurDir);
-        if let Some(Asset { file, .. }) = assets.iter().find(|asset| Path::new(&asset.file).components().any(leads_out))
+        if let Some(AssetFileDef { file, .. }) =
+            assets.iter().find(|asset| Path::new(&asset.file).components().any(leads_out))
         {
             return Err(Error::invalid(format!("its asset '{file:.200}' is outside its folder assets/")));
         }
-        let place = |asset: Asset| Some((asset.tensor?.name, folder.join("assets").join(asset.file)));
+        let place = |asset: AssetFileDef| Some((asset.tensor?.name, folder.join("assets").join(asset.file)));
         let assets: Vec<_> = assets.into_iter().filter_map(place).collect();
 
         let saver = self.saver.as_ref().filter(|_| has_checkpoint(folder));

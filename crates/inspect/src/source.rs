@@ -1,12 +1,12 @@
 use std::io::{self, Read, Seek, SeekFrom};
 
 /// Reads small ranges of a file. A range may lie beyond the end, since offsets come from the file itself.
-pub(crate) struct BoundedReader<F> {
+pub(crate) struct FileRangeReader<F> {
     file: F,
     pub(crate) size: u64,
 }
 
-impl<F: Read + Seek> BoundedReader<F> {
+impl<F: Read + Seek> FileRangeReader<F> {
     pub(crate) fn new(mut file: F) -> io::Result<Self> {
         Ok(Self { size: file.seek(SeekFrom::End(0))?, file })
     }

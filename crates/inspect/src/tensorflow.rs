@@ -10,8 +10,8 @@ use nereid_tensor::{Bytes, DataType};
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use crate::source::BoundedReader;
-use crate::{FileFormat, Inspection};
+use crate::source::FileRangeReader;
+use crate::{FileFormat, FileHeaderInspection};
 
 /// The data types, by their TensorFlow numbers.
 pub const TENSORFLOW_TYPES: [(i32, DataType); 14] = {
@@ -38,7 +38,10 @@ pub const TENSORFLOW_TYPES: [(i32, DataType); 14] = {
 /// read.
 const MAX_FIELDS: usize = 10_000;
 
-pub(crate) fn inspect(head: &[u8], source: &mut BoundedReader<impl Read + Seek>) -> io::Result<Option<Inspection>> {
+pub(crate) fn inspect(
+    head: &[u8],
+    source: &mut FileRangeReader<impl Read + Seek>,
+) -> io::Result<Option<FileHeaderInspection>> {
     let (kind, mut at) = match head {
         // Schema version 1, and a meta graph. ONNX would begin so only with an IR version that was never released.
         [0x08, 1, 0x12, ..] => (FileFormat::SavedModel, 2),
@@ -54,13 +57,13 @@ pub(crate) fn inspect(head: &[u8], source: &mut BoundedReader<impl Read + Seek>)
         let length = match (decode_key(&mut rest), decode_varint(&mut rest)) {
             (Ok((1..=5, WireType::LengthDelimited)), Ok(length)) => length,
             (Ok((3, WireType::Varint)), Ok(_)) => 0,
-            _ => return Ok(Some(Inspection::damaged(kind, format!("it makes no sense from byte {at} on")))),
+            _ => return Ok(Some(FileHeaderInspection::damaged(kind, format!("it makes no sense from byte {at} on")))),
         };
         at = at.saturating_add((bytes.len() - rest.len()) as u64).saturating_add(length);
     }
     Ok(Some(match source.size {
         size if at > size => {
-            Inspection::damaged(kind, format!("it is cut off: it needs {at} bytes or more, and has {size}"))
+            FileHeaderInspection::damaged(kind, format!("it is cut off: it needs {at} bytes or more, and has {size}"))
         }
         _ => kind.into(),
     }))

@@ -4,15 +4,15 @@ use std::io::{Read, Seek};
 
 use zip::ZipArchive;
 
-use crate::{FileFormat, Inspection};
+use crate::{FileFormat, FileHeaderInspection};
 
 /// How a pickle names the class of Torch-TensorRT's engines. It comes before the engine's bytes.
 const TENSORRT_CLASS: &[u8] = b"__torch__.torch.classes.tensorrt";
 const PICKLE_HEAD_BYTES: u64 = 1 << 20;
 
-pub(crate) fn inspect_zip(file: impl Read + Seek) -> Inspection {
+pub(crate) fn inspect_zip(file: impl Read + Seek) -> FileHeaderInspection {
     let Ok(mut zip) = ZipArchive::new(file) else {
-        return Inspection::damaged(
+        return FileHeaderInspection::damaged(
             FileFormat::Archive,
             "it is cut off: it begins as a zip, as PyTorch's files do, but has no end",
         );
@@ -40,7 +40,7 @@ pub(crate) fn inspect_zip(file: impl Read + Seek) -> Inspection {
         // PyTorch stores the pickle uncompressed. If it cannot be read, PyTorch will report that on load.
         let _ = zip.by_name(&name).map(|entry| entry.take(PICKLE_HEAD_BYTES).read_to_end(&mut pickle));
     }
-    Inspection {
+    FileHeaderInspection {
         embeds_tensorrt: pickle.windows(TENSORRT_CLASS.len()).any(|text| text == TENSORRT_CLASS),
         ..kind.into()
     }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use nereid_inspect::MetaGraph;
+use nereid_inspect::MetaGraphDef;
 use nereid_status::Result;
 use prost::Message;
 
@@ -14,7 +14,7 @@ fn field(number: u8, value: impl AsRef<[u8]>) -> Vec<u8> {
 fn path_of(asset: &str) -> Result<PathBuf> {
     let initialiser = field(4, [field(1, "legacy_init_op"), field(2, field(1, field(1, "init")))].concat());
     let asset = field(6, [field(1, field(1, "path:0")), field(2, asset)].concat());
-    let graph = MetaGraph::decode(&[initialiser, asset].concat()[..]).unwrap();
+    let graph = MetaGraphDef::decode(&[initialiser, asset].concat()[..]).unwrap();
     Ok(graph.setup(Path::new("model"))?[0].1[0].1.clone())
 }
 

@@ -2,12 +2,12 @@
 
 use std::io::{Cursor, Write};
 
-use nereid_inspect::{FileFormat, Inspection, PlanLayout};
+use nereid_inspect::{EnginePlanLayout, FileFormat, FileHeaderInspection};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use zip::write::{SimpleFileOptions, ZipWriter};
 
-fn inspect(bytes: &[u8]) -> Inspection {
+fn inspect(bytes: &[u8]) -> FileHeaderInspection {
     nereid_inspect::inspect(Cursor::new(bytes)).unwrap()
 }
 
@@ -62,12 +62,14 @@ fn sound_files() -> [Vec<u8>; 8] {
 #[test]
 fn each_generation_gives_its_version_and_gpu() {
     let expected = [
-        (PlanLayout::Archive, [8, 2, 3, 0], 0),
-        (PlanLayout::Container, [10, 3, 0, 26], 0),
-        (PlanLayout::Container, [10, 3, 0, 26], 16),
+        (EnginePlanLayout::Archive, [8, 2, 3, 0], 0),
+        (EnginePlanLayout::Container, [10, 3, 0, 26], 0),
+        (EnginePlanLayout::Container, [10, 3, 0, 26], 16),
     ];
     for (file, (generation, version, offset)) in sound_files().iter().zip(expected) {
-        let Inspection { plan: Some(plan), damage: None, .. } = inspect(file) else { panic!("not a sound plan") };
+        let FileHeaderInspection { plan: Some(plan), damage: None, .. } = inspect(file) else {
+            panic!("not a sound plan")
+        };
         assert_eq!((plan.generation, plan.builder_version, plan.offset), (generation, Some(version), offset));
         assert_eq!(plan.compute_capability, Some((7, 0)));
     }
@@ -145,7 +147,7 @@ proptest! {
             file.iter_mut().skip(at).take(length).for_each(|byte| *byte = value);
         }
         file.truncate(keep);
-        if let Inspection { plan: Some(plan), damage: None, .. } = inspect(&file) {
+        if let FileHeaderInspection { plan: Some(plan), damage: None, .. } = inspect(&file) {
             prop_assert!(plan.stated_size.is_none_or(|stated| stated + plan.offset == file.len() as u64));
         }
     }

@@ -9,14 +9,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use napi_derive::napi;
-use nereid_backend::{Level, LogCallback, RuntimeUseRecord, open_library};
-use nereid_cuda::{GpuOptions, InstanceGpuResources, InstanceSpec, Placement, open_between_captures};
+use nereid_backend::{LogCallback, LogSeverity, ModelThreadRecord, open_library};
+use nereid_cuda::{GpuInstanceOptions, InstanceGpuResources, InstancePlacement, InstanceSpec, open_between_captures};
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::handle::EngineHandle;
 use crate::loading::StagedModel;
-use crate::ticket::Ticket;
+use crate::ticket::AsyncCallTicket;
 
 #[napi(object)]
 pub struct RuntimeInfo {
@@ -32,11 +32,11 @@ impl From<nereid_backend::RuntimeInfo> for RuntimeInfo {
 
 /// The files and devices of one model version's instances.
 #[napi(object)]
-pub struct ModelSource {
+pub struct InstanceFilesAndDevices {
     /// `NAME:VERSION`, which prefixes the runtime's messages in the log.
     pub label: String,
     pub instances: Vec<InstanceToOpen>,
-    /// This and `graphBytes` are the fields of `nereid_cuda::GpuOptions`.
+    /// This and `graphBytes` are the fields of `nereid_cuda::GpuInstanceOptions`.
     pub busy_wait: bool,
     pub graph_bytes: f64,
 }
@@ -55,7 +55,7 @@ pub struct InstanceToOpen {
 impl EngineHandle {
     /// Opens libraries that a runtime will look for by name. A failure is left for the runtime to report.
     #[napi(catch_unwind)]
-    pub fn preload(&mut self, libraries: Vec<String>) -> Ticket<()> {
+    pub fn preload(&mut self, libraries: Vec<String>) -> AsyncCallTicket<()> {
         self.spawn(move |_| {
             libraries.iter().for_each(|library| drop(open_library(Path::new(library))));
             Ok(())
@@ -64,7 +64,7 @@ impl EngineHandle {
 
     /// Loads a backend's runtime from `library`.
     #[napi(catch_unwind)]
-    pub fn load_runtime(&mut self, backend: String, library: String) -> Ticket<RuntimeInfo> {
+    pub fn load_runtime(&mut self, backend: String, library: String) -> AsyncCallTicket<RuntimeInfo> {
         self.spawn(move |_| {
             let load = registry::find(&backend)?.load_runtime;
             let load = load.ok_or_else(|| Error::internal(format!("backend '{backend}' has no runtime to load")))?;
@@ -79,8 +79,13 @@ impl EngineHandle {
 
     /// Opens a model with a backend. `options` is the JSON of that backend's entry in `BackendOptions`.
     #[napi(catch_unwind)]
-    pub fn open(&mut self, backend: String, source: ModelSource, options: String) -> Ticket<StagedModel> {
-        let ModelSource { label, instances, busy_wait, graph_bytes } = source;
+    pub fn open(
+        &mut self,
+        backend: String,
+        source: InstanceFilesAndDevices,
+        options: String,
+    ) -> AsyncCallTicket<StagedModel> {
+        let InstanceFilesAndDevices { label, instances, busy_wait, graph_bytes } = source;
         self.spawn(move |engine| {
             let backend = registry::find(&backend)?;
             let name = label.rsplit_once(':').map_or(&*label, |(name, _)| name).to_owned();
@@ -89,24 +94,25 @@ impl EngineHandle {
             let reported = Mutex::new(HashSet::new());
             let no_graphs = Arc::new(move |text: &str| {
                 if reported.lock().insert(text.to_owned()) {
-                    notice(Level::Info, text);
+                    notice(LogSeverity::Info, text);
                 }
             });
-            let tuning = GpuOptions { busy_wait, graph_bytes: graph_bytes as usize, no_graphs, log: Arc::clone(&log) };
+            let tuning =
+                GpuInstanceOptions { busy_wait, graph_bytes: graph_bytes as usize, no_graphs, log: Arc::clone(&log) };
             let place = |instance: InstanceToOpen| {
                 let placement = match instance.gpu {
                     Some(ordinal) => {
-                        Placement::Gpu(InstanceGpuResources::new(engine.gpus.open(ordinal)?, tuning.clone())?)
+                        InstancePlacement::Gpu(InstanceGpuResources::new(engine.gpus.open(ordinal)?, tuning.clone())?)
                     }
-                    None if instance.places_itself => Placement::Model,
-                    None => Placement::Cpu,
+                    None if instance.places_itself => InstancePlacement::Model,
+                    None => InstancePlacement::Cpu,
                 };
                 let profiles = instance.profiles.into_iter().map(|profile| profile as usize).collect();
                 Ok(InstanceSpec { file: instance.file.into(), placement, profiles })
             };
             let instances = instances.into_iter().map(place).collect::<Result<Vec<_>>>()?;
-            let is_on_cpu = instances.iter().all(|instance| matches!(instance.placement, Placement::Cpu));
-            let open = || RuntimeUseRecord::during(&name, || (backend.open)(&instances, &options, &log));
+            let is_on_cpu = instances.iter().all(|instance| matches!(instance.placement, InstancePlacement::Cpu));
+            let open = || ModelThreadRecord::during(&name, || (backend.open)(&instances, &options, &log));
             let model = if is_on_cpu { open() } else { open_between_captures(open) }?;
             Ok(StagedModel::new(model))
         })

@@ -7,21 +7,22 @@ use std::sync::{Arc, Weak};
 use napi::Env;
 use napi_derive::napi;
 use nereid_engine::{
-    Engine, FrontEndRequest, MIN_COUNTED_RESPONSE_BYTES, Model, QueueReservation, RequestTarget, ResponseBudget,
-    ResponseSink,
+    Engine, FrontEndRequest, LoadedModelVersion, MIN_COUNTED_RESPONSE_BYTES, QueueMemoryReservation,
+    RequestTargetAndOrigin, StreamedResponseCallback, UnreadResponseBudget,
 };
 use nereid_status::{Result, contain_panic};
 use nereid_wire::{
-    BodyFormat, Limits, Request, RequestBody, Response, ResponseEncoder, SingleResponseCollector, StreamingMode,
+    BodyFormat, DecoupledResponseMode, Request, RequestBody, RequestSizeLimits, Response, ResponseEncoder,
+    SingleResponseCollector,
 };
 use parking_lot::Mutex;
 
-use crate::engine::SharedEngine;
+use crate::engine::EngineWithSharedState;
 use crate::failure::thrown;
 use crate::handle::EngineHandle;
 use crate::legacy::LegacyRequestHeaders;
 use crate::replies::EncodedReply;
-use crate::ticket::{ReplyChannel, Ticket};
+use crate::ticket::{AsyncCallTicket, TicketResultSender};
 
 /// A request body that is arriving in chunks, each of which is copied as it is appended.
 #[napi]
@@ -49,7 +50,7 @@ impl IncomingBody {
 
 /// The members of a WebSocket message that say where it goes. `fault` says why they could not be read.
 #[napi(object, object_from_js = false)]
-pub struct WebSocketEnvelope {
+pub struct WebSocketRoutingFields {
     pub id: Option<String>,
     pub model_name: Option<String>,
     pub model_version: Option<String>,
@@ -60,10 +61,13 @@ pub struct WebSocketEnvelope {
 
 /// Reads a WebSocket message's routing members, without decoding its tensors.
 #[napi(catch_unwind)]
-pub fn read_envelope(json: &[u8], max_depth: u32) -> WebSocketEnvelope {
-    let nereid_wire::WebSocketEnvelope { id, model_name, model_version, traceparent, cancel, fault } =
-        nereid_wire::WebSocketEnvelope::read(json, &Limits { max_depth: max_depth as usize, ..Limits::default() });
-    WebSocketEnvelope {
+pub fn read_envelope(json: &[u8], max_depth: u32) -> WebSocketRoutingFields {
+    let nereid_wire::WebSocketRoutingFields { id, model_name, model_version, traceparent, cancel, fault } =
+        nereid_wire::WebSocketRoutingFields::read(
+            json,
+            &RequestSizeLimits { max_depth: max_depth as usize, ..RequestSizeLimits::default() },
+        );
+    WebSocketRoutingFields {
         id,
         model_name,
         model_version,
@@ -77,7 +81,7 @@ pub fn read_envelope(json: &[u8], max_depth: u32) -> WebSocketEnvelope {
 #[napi]
 pub struct BodyReservation {
     engine: Weak<Engine>,
-    reservation: QueueReservation,
+    reservation: QueueMemoryReservation,
     is_revoked: Arc<AtomicBool>,
 }
 
@@ -166,13 +170,13 @@ impl EngineHandle {
         dialect: String,
         options: Option<EncodedRequestOptions>,
         body: &mut IncomingBody,
-    ) -> Ticket<EncodedReply, EncodedReply> {
+    ) -> AsyncCallTicket<EncodedReply, EncodedReply> {
         let EncodedRequestOptions { version, traceparent, session, legacy } = options.unwrap_or_default();
         let body = body.0.take();
         let dialect = BodyFormat::named(&dialect);
         let mut wakeups = mem::take(&mut self.wakeups);
-        let start = |engine: &Arc<SharedEngine>, reply| {
-            let target = RequestTarget { model, version, protocol: dialect.protocol(), traceparent };
+        let start = |engine: &Arc<EngineWithSharedState>, reply| {
+            let target = RequestTargetAndOrigin { model, version, protocol: dialect.protocol(), traceparent };
             if let Some(legacy) = legacy {
                 return Ok(Some(engine.infer(target, legacy.exchange(body.into_binary(), reply)?)));
             }
@@ -197,7 +201,7 @@ impl EngineHandle {
         options: Option<EncodedRequestOptions>,
         bytes: &[u8],
         json_length: Option<f64>,
-    ) -> Ticket<EncodedReply, EncodedReply> {
+    ) -> AsyncCallTicket<EncodedReply, EncodedReply> {
         let mut body = IncomingBody::new(bytes.len() as f64, json_length);
         body.append(bytes);
         self.submit_body(model, dialect, options, &mut body)
@@ -215,13 +219,13 @@ struct BodyRequestAdapter {
     body: RequestBody,
     dialect: BodyFormat,
     session: Option<u64>,
-    limits: Limits,
-    responses: Arc<ResponseBudget>,
+    limits: RequestSizeLimits,
+    responses: Arc<UnreadResponseBudget>,
     /// Set once the body is decoded.
     encoder: Option<ResponseEncoder>,
     /// Set if the model is decoupled and the dialect takes only one response.
     single: Option<Arc<Mutex<SingleResponseCollector>>>,
-    reply: ReplyChannel<EncodedReply, EncodedReply>,
+    reply: TicketResultSender<EncodedReply, EncodedReply>,
 }
 
 impl FrontEndRequest for BodyRequestAdapter {
@@ -233,23 +237,23 @@ impl FrontEndRequest for BodyRequestAdapter {
         self.body.is_slow_to_decode()
     }
 
-    fn decode(&mut self, model: &Model) -> Result<Request> {
+    fn decode(&mut self, model: &LoadedModelVersion) -> Result<Request> {
         let (mut request, encoder) = self.body.take().decode(self.dialect, model, &self.limits)?;
         request.context.session = self.session;
         self.encoder = Some(encoder);
         Ok(request)
     }
 
-    fn response_sink(&mut self) -> Result<ResponseSink> {
+    fn response_sink(&mut self) -> Result<StreamedResponseCallback> {
         let reply = self.reply.clone();
         Ok(match self.encoder.as_ref().expect("a request is decoded before it streams").streaming()? {
-            StreamingMode::EachResponse(encoder) => {
+            DecoupledResponseMode::EachResponse(encoder) => {
                 let responses = Arc::clone(&self.responses);
                 Box::new(move |response, receipt| {
                     reply.send_part(contain_panic(|| encode(&encoder, &response, &responses)), Some(receipt));
                 })
             }
-            StreamingMode::SingleResponse => {
+            DecoupledResponseMode::SingleResponse => {
                 let single = Arc::clone(self.single.insert(Arc::default()));
                 Box::new(move |response, _| {
                     if let Err(error) = single.lock().keep(response) {
@@ -276,7 +280,7 @@ impl FrontEndRequest for BodyRequestAdapter {
 }
 
 /// Encodes a response. A large one reserves response budget for its JSON first, and holds it until it is released.
-fn encode(encoder: &ResponseEncoder, response: &Response, budget: &Arc<ResponseBudget>) -> Result<EncodedReply> {
+fn encode(encoder: &ResponseEncoder, response: &Response, budget: &Arc<UnreadResponseBudget>) -> Result<EncodedReply> {
     let is_large = response.byte_size() >= MIN_COUNTED_RESPONSE_BYTES;
     let _reservation = is_large.then(|| budget.reserve(encoder.estimate_json_bytes(response))).transpose()?;
     Ok(EncodedReply::new(encoder.encode(response)?, |json| budget.count(json.len()).attach(json.into())))

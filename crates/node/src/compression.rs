@@ -8,8 +8,8 @@ use nereid_wire::{ContentCoding, Decompressor};
 use parking_lot::Mutex;
 
 use crate::handle::EngineHandle;
-use crate::ticket::Ticket;
-use crate::values::CopiedBytes;
+use crate::ticket::AsyncCallTicket;
+use crate::values::BytesCopiedToJs;
 
 /// For a body below this size, the work costs less than handing it to another thread.
 const MAX_INLINE_BYTES: usize = 8192;
@@ -48,7 +48,7 @@ impl BodyDecompressor {
 impl EngineHandle {
     /// Decompresses one more step of the body. The result may be empty.
     #[napi(catch_unwind)]
-    pub fn decompress(&mut self, decompression: &BodyDecompressor) -> Ticket<CopiedBytes> {
+    pub fn decompress(&mut self, decompression: &BodyDecompressor) -> AsyncCallTicket<BytesCopiedToJs> {
         let decompressor = Arc::clone(&decompression.decompressor);
         let coding = decompression.coding.clone();
         self.run_compression(decompression.is_slow, move || {
@@ -61,7 +61,7 @@ impl EngineHandle {
                     Error::invalid(format!("Content-Encoding is {coding}, but the body does not decompress: {error}"))
                 })?;
             decompressor.take_if(|_| is_done);
-            Ok(CopiedBytes(bytes.into()))
+            Ok(BytesCopiedToJs(bytes.into()))
         })
     }
 
@@ -71,12 +71,12 @@ impl EngineHandle {
         &mut self,
         body: &[u8],
         #[napi(ts_arg_type = "'gzip' | 'deflate'")] coding: String,
-    ) -> Ticket<CopiedBytes> {
+    ) -> AsyncCallTicket<BytesCopiedToJs> {
         let body = body.to_vec();
         let coding = ContentCoding::named(&coding);
         self.run_compression(body.len() > MAX_INLINE_BYTES, move || {
             let compressed = coding.compress(&body).map_err(|error| Error::internal(error.to_string()))?;
-            Ok(CopiedBytes(compressed.into()))
+            Ok(BytesCopiedToJs(compressed.into()))
         })
     }
 }

@@ -16,7 +16,7 @@ use std::{mem, ptr};
 
 use libc::{sigaction, siginfo_t};
 use napi_derive::napi;
-use nereid_backend::{RuntimeUseRecord, current_thread, spawn_thread};
+use nereid_backend::{ModelThreadRecord, current_thread, spawn_thread};
 use parking_lot::Mutex;
 
 const SIGNALS: [(c_int, &str); 5] = [
@@ -62,16 +62,16 @@ pub struct RestartCommand {
 
 /// Blames a model for any crash until it is cleared. It covers the steps of a load that JavaScript drives.
 #[napi]
-pub struct CrashSuspect {
-    runtime_use: Option<Arc<RuntimeUseRecord>>,
+pub struct CrashBlameMarker {
+    runtime_use: Option<Arc<ModelThreadRecord>>,
 }
 
 #[napi]
-impl CrashSuspect {
+impl CrashBlameMarker {
     /// Blames `model` for a crash on any thread that no model has to itself.
     #[napi(factory, catch_unwind)]
     pub fn on_shared_threads(model: String) -> Self {
-        let runtime_use = RuntimeUseRecord::new(&model);
+        let runtime_use = ModelThreadRecord::new(&model);
         runtime_use.set_running(true);
         Self { runtime_use: Some(runtime_use) }
     }
@@ -79,7 +79,7 @@ impl CrashSuspect {
     /// Blames `model` for a crash on the calling thread, which runs only that model.
     #[napi(factory, catch_unwind)]
     pub fn on_this_thread(model: String) -> Self {
-        let runtime_use = RuntimeUseRecord::new(&model);
+        let runtime_use = ModelThreadRecord::new(&model);
         runtime_use.claim_thread();
         Self { runtime_use: Some(runtime_use) }
     }
@@ -177,7 +177,7 @@ fn report_each(mut socket: &UnixStream) -> io::Result<()> {
         let mut message = [[0; size_of::<usize>()]; 2];
         socket.read_exact(message.as_flattened_mut())?;
         let [index, thread] = message.map(usize::from_ne_bytes);
-        let models = RuntimeUseRecord::suspects(thread);
+        let models = ModelThreadRecord::suspects(thread);
         if !models.is_empty() {
             report(SIGNALS[index].1, &models);
         }

@@ -7,16 +7,16 @@ use napi_derive::napi;
 use nereid_cuda::PoolSizes;
 use nereid_engine::{AdmissionLimits, Engine, EngineSettings};
 use nereid_status::{Result, set_option_names};
-use nereid_wire::Limits;
+use nereid_wire::RequestSizeLimits;
 use parking_lot::Mutex;
 
 use crate::memory::IdleTrimmer;
-use crate::outbox::Outbox;
-use crate::owner::{self, OwnerThreadProxy};
+use crate::outbox::JsResultQueue;
+use crate::owner::{self, ControlPlaneForwarder};
 use crate::plan::ResourceCount;
 
 /// Every engine of this process, indexed by id, so that a thread can attach with nothing but a number.
-static ENGINES: Mutex<Vec<Weak<SharedEngine>>> = Mutex::new(Vec::new());
+static ENGINES: Mutex<Vec<Weak<EngineWithSharedState>>> = Mutex::new(Vec::new());
 
 #[napi(object)]
 pub struct EngineOptions {
@@ -54,26 +54,26 @@ pub struct DevicePoolSize {
 }
 
 /// An engine, with the state that all its handles share.
-pub(crate) struct SharedEngine {
+pub(crate) struct EngineWithSharedState {
     pub(crate) id: u32,
     pub(crate) description: String,
     pub(crate) ready: AtomicBool,
     pub(crate) closing: AtomicBool,
     pub(crate) closed: AtomicBool,
-    pub(crate) workers: Arc<nereid_backend_worker::SharedWorkerState>,
+    pub(crate) workers: Arc<nereid_backend_worker::EngineWideWorkerState>,
     /// The connection to the server, if this engine is in an isolated model's worker process.
     pub(crate) server: OnceLock<Arc<nereid_backend_worker::guest::ServerConnection>>,
     engine: Arc<Engine>,
     _trimmer: IdleTrimmer,
 }
 
-impl SharedEngine {
+impl EngineWithSharedState {
     /// Makes an engine. `outbox` is that of the creating thread, which gets the log, traces and control calls.
-    pub(crate) fn create(options: EngineOptions, outbox: &Arc<Outbox>) -> Result<Arc<Self>> {
+    pub(crate) fn create(options: EngineOptions, outbox: &Arc<JsResultQueue>) -> Result<Arc<Self>> {
         set_option_names(options.options_by_flag);
         let limits = options.limits;
         let settings = EngineSettings {
-            limits: Limits {
+            limits: RequestSizeLimits {
                 max_bytes: limits.http_max_input_size as usize,
                 max_depth: limits.max_nesting_depth as usize,
                 max_elements: limits.max_tensor_elements as usize,
@@ -96,7 +96,7 @@ impl SharedEngine {
             loads_on_demand: options.loads_on_demand,
         };
         let engine =
-            Engine::new(settings, Arc::new(OwnerThreadProxy(Arc::clone(outbox))), owner::log(Arc::clone(outbox)))?;
+            Engine::new(settings, Arc::new(ControlPlaneForwarder(Arc::clone(outbox))), owner::log(Arc::clone(outbox)))?;
         let mut engines = ENGINES.lock();
         let shared = Arc::new(Self {
             id: engines.len() as u32,
@@ -105,7 +105,7 @@ impl SharedEngine {
             closing: false.into(),
             closed: false.into(),
             server: OnceLock::new(),
-            workers: nereid_backend_worker::SharedWorkerState::new(&engine),
+            workers: nereid_backend_worker::EngineWideWorkerState::new(&engine),
             engine,
             _trimmer: IdleTrimmer::start()?,
         });
@@ -118,7 +118,7 @@ impl SharedEngine {
     }
 }
 
-impl Deref for SharedEngine {
+impl Deref for EngineWithSharedState {
     type Target = Arc<Engine>;
 
     fn deref(&self) -> &Arc<Engine> {

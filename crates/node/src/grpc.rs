@@ -6,11 +6,11 @@ use std::time::Duration;
 use napi::Env;
 use napi::bindgen_prelude::Buffer;
 use napi_derive::napi;
-use nereid_grpc::{AccessRules, ApiKeyRule, ForbiddenField, HeaderRestriction, Options, Server, TlsCredentials};
+use nereid_grpc::{AccessRules, ApiKeyRule, ForbiddenField, Options, RequiredHeaderRule, Server, TlsCredentials};
 
 use crate::failure::thrown;
 use crate::handle::EngineHandle;
-use crate::ticket::Ticket;
+use crate::ticket::AsyncCallTicket;
 
 #[napi(object)]
 pub struct GrpcOptions {
@@ -70,7 +70,7 @@ pub struct GrpcRestriction {
 impl From<GrpcOptions> for Options {
     fn from(options: GrpcOptions) -> Self {
         let duration = |milliseconds: f64| Duration::from_millis(milliseconds as u64);
-        let restrict = |GrpcRestriction { methods, key, value }| HeaderRestriction { methods, key, value };
+        let restrict = |GrpcRestriction { methods, key, value }| RequiredHeaderRule { methods, key, value };
         let forbid = |GrpcForbiddenField { method, field, refusal }| ForbiddenField { method, field, refusal };
         let key_rule = |GrpcKeyRule { methods, digests, unknown, unentitled }| ApiKeyRule {
             methods,
@@ -110,7 +110,7 @@ impl From<GrpcOptions> for Options {
 pub struct GrpcServer {
     #[napi(readonly)]
     pub port: u16,
-    closed: Ticket<()>,
+    closed: AsyncCallTicket<()>,
     server: Option<Server>,
 }
 
@@ -118,7 +118,7 @@ pub struct GrpcServer {
 impl GrpcServer {
     /// Completes when the port and all its connections have closed.
     #[napi(catch_unwind)]
-    pub fn closed(&self) -> Ticket<()> {
+    pub fn closed(&self) -> AsyncCallTicket<()> {
         self.closed
     }
 

@@ -12,12 +12,12 @@ use nereid_backend::{ResponseReceipt, exit, spawn_thread};
 use nereid_engine::{CancelToken, DeferredWakeups};
 use nereid_status::{Error, Result, contain_panic};
 
-use crate::engine::{EngineOptions, SharedEngine};
+use crate::engine::{EngineOptions, EngineWithSharedState};
 use crate::failure::Failure;
-use crate::outbox::{DeliveryKind, Outbox, QueuedResult};
+use crate::outbox::{DeliveryKind, JsResultQueue, QueuedResult};
 use crate::owner::TRACE_TICKET;
 use crate::scripts::slot::SlotOccupancyGuard;
-use crate::ticket::{ReplyChannel, SendableToJs, Ticket};
+use crate::ticket::{AsyncCallTicket, SendableToJs, TicketResultSender};
 
 /// How long the process waits at exit for running models to finish.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -30,8 +30,8 @@ fn closed() -> Error {
 #[napi]
 pub struct EngineHandle {
     /// The engine, or `None` once this handle has detached.
-    engine: Option<Arc<SharedEngine>>,
-    outbox: Arc<Outbox>,
+    engine: Option<Arc<EngineWithSharedState>>,
+    outbox: Arc<JsResultQueue>,
     /// The cancellable requests in flight, by ticket.
     calls: HashMap<u32, CancelToken>,
     /// By ticket, the receipts of streamed parts that JavaScript has not acknowledged, oldest first.
@@ -49,16 +49,16 @@ impl EngineHandle {
     /// Makes an engine. `wake` is called when there is something to `drain`.
     #[napi(factory, catch_unwind)]
     pub fn create(options: EngineOptions, wake: Function<(), ()>) -> napi::Result<Self> {
-        let outbox = Outbox::new(wake)?;
-        let engine =
-            SharedEngine::create(options, &outbox).map_err(|error| napi::Error::from_reason(error.to_string()))?;
+        let outbox = JsResultQueue::new(wake)?;
+        let engine = EngineWithSharedState::create(options, &outbox)
+            .map_err(|error| napi::Error::from_reason(error.to_string()))?;
         Ok(Self::new(Some(engine), outbox))
     }
 
     /// Joins an engine that any thread made. If it is gone, the handle is detached from the start.
     #[napi(factory, catch_unwind)]
     pub fn attach(engine_id: u32, wake: Function<(), ()>) -> napi::Result<Self> {
-        Ok(Self::new(SharedEngine::find(engine_id), Outbox::new(wake)?))
+        Ok(Self::new(EngineWithSharedState::find(engine_id), JsResultQueue::new(wake)?))
     }
 
     /// Takes the waiting results, as a flat list of triples: a ticket, a kind and a value. The kind is 0 for a final
@@ -141,7 +141,7 @@ impl EngineHandle {
 
     /// Refuses new requests from every thread, and completes when the rest are answered and the models unloaded.
     #[napi(catch_unwind)]
-    pub fn close_engine(&mut self) -> Ticket<()> {
+    pub fn close_engine(&mut self) -> AsyncCallTicket<()> {
         self.spawn(|engine| {
             engine.drain();
             engine.closed.store(true, Ordering::Relaxed);
@@ -163,7 +163,7 @@ impl EngineHandle {
 }
 
 impl EngineHandle {
-    fn new(engine: Option<Arc<SharedEngine>>, outbox: Arc<Outbox>) -> Self {
+    fn new(engine: Option<Arc<EngineWithSharedState>>, outbox: Arc<JsResultQueue>) -> Self {
         let (calls, receipts, wakeups) = Default::default();
         Self { engine, outbox, calls, receipts, wakeups, last_ticket: TRACE_TICKET, is_model: false, occupancy: None }
     }
@@ -175,23 +175,23 @@ impl EngineHandle {
         self.calls.remove(&ticket)
     }
 
-    pub(crate) fn engine(&self) -> Result<&Arc<SharedEngine>> {
+    pub(crate) fn engine(&self) -> Result<&Arc<EngineWithSharedState>> {
         let open = self.engine.as_ref().filter(|engine| !engine.closed.load(Ordering::Relaxed));
         open.ok_or_else(closed)
     }
 
-    pub(crate) fn reply<T: SendableToJs, Part: SendableToJs>(&mut self) -> ReplyChannel<T, Part> {
+    pub(crate) fn reply<T: SendableToJs, Part: SendableToJs>(&mut self) -> TicketResultSender<T, Part> {
         // Within 30 bits, so that V8 keeps it a small integer.
         self.last_ticket = if self.last_ticket == 1 << 30 { TRACE_TICKET } else { self.last_ticket } + 1;
-        ReplyChannel::new(Arc::clone(&self.outbox), self.last_ticket)
+        TicketResultSender::new(Arc::clone(&self.outbox), self.last_ticket)
     }
 
     /// Starts a call and returns its ticket. Unless `start` fails, it must have the reply sent sooner or later. It
     /// returns a token if the call can be cancelled.
     pub(crate) fn begin<T: SendableToJs, Part: SendableToJs>(
         &mut self,
-        start: impl FnOnce(&Arc<SharedEngine>, ReplyChannel<T, Part>) -> Result<Option<CancelToken>>,
-    ) -> Ticket<T, Part> {
+        start: impl FnOnce(&Arc<EngineWithSharedState>, TicketResultSender<T, Part>) -> Result<Option<CancelToken>>,
+    ) -> AsyncCallTicket<T, Part> {
         let reply = self.reply();
         let ticket = reply.ticket();
         match contain_panic(|| start(self.engine()?, reply)) {
@@ -204,8 +204,8 @@ impl EngineHandle {
     /// Runs slow work on a thread of its own, so that a long load holds up neither requests nor libuv's pool.
     pub(crate) fn spawn<T: SendableToJs>(
         &mut self,
-        work: impl FnOnce(&SharedEngine) -> Result<T> + Send + 'static,
-    ) -> Ticket<T> {
+        work: impl FnOnce(&EngineWithSharedState) -> Result<T> + Send + 'static,
+    ) -> AsyncCallTicket<T> {
         self.begin(|engine, reply| {
             let engine = Arc::clone(engine);
             let run = move || {
@@ -222,7 +222,7 @@ impl EngineHandle {
         &mut self,
         is_slow: bool,
         work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Ticket<T> {
+    ) -> AsyncCallTicket<T> {
         let reply = self.reply();
         let ticket = reply.ticket();
         if let Some(engine) = &self.engine {

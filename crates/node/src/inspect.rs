@@ -6,15 +6,16 @@ use std::path::Path;
 
 use napi_derive::napi;
 use nereid_inspect::{
-    FileFormat, GraphDef, IrSummary, OnnxGraph, OnnxSummary, PlanHeader, PlanLayout, SavedModel, inspect,
+    EnginePlanHeader, EnginePlanLayout, FileFormat, GraphDefWithBytes, IrSummary, OnnxGraph, OnnxSummary,
+    SavedModelProto, inspect,
 };
 use nereid_status::Error;
 
 use crate::handle::EngineHandle;
 use crate::loading::Signature;
-use crate::ticket::Ticket;
+use crate::ticket::AsyncCallTicket;
 
-/// As `nereid_inspect::Inspection`, with an ONNX file's graph.
+/// As `nereid_inspect::FileHeaderInspection`, with an ONNX file's graph.
 #[napi(object, object_from_js = false)]
 pub struct Inspection {
     #[napi(
@@ -51,34 +52,34 @@ pub struct OnnxInspection {
 }
 
 #[napi(object, object_from_js = false)]
-pub struct GraphInspection {
+pub struct SignatureWithNotes {
     pub signature: Option<Signature>,
     pub notes: Vec<String>,
 }
 
 #[napi]
 impl EngineHandle {
-    /// For OpenVINO's and TensorFlow's files. The ticket's value is `GraphInspection`, and it fails if weights are
+    /// For OpenVINO's and TensorFlow's files. The ticket's value is `SignatureWithNotes`, and it fails if weights are
     /// missing.
     #[napi(catch_unwind)]
     pub fn read_graph(
         &mut self,
         file: String,
         #[napi(ts_arg_type = "'openvino_ir' | 'saved_model' | 'graphdef'")] kind: String,
-    ) -> Ticket<GraphInspection> {
+    ) -> AsyncCallTicket<SignatureWithNotes> {
         self.spawn(move |_| {
             let file = Path::new(&file);
             let (signature, notes) = match &*kind {
                 "openvino_ir" => (Some(IrSummary::read(file)?.signature()), Vec::new()),
-                "saved_model" => SavedModel::read(file)?.describe(),
-                _ => GraphDef::read(file)?.describe(),
+                "saved_model" => SavedModelProto::read(file)?.describe(),
+                _ => GraphDefWithBytes::read(file)?.describe(),
             };
-            Ok(GraphInspection { signature: signature.as_ref().map(Signature::from), notes })
+            Ok(SignatureWithNotes { signature: signature.as_ref().map(Signature::from), notes })
         })
     }
 
     #[napi(catch_unwind)]
-    pub fn inspect(&mut self, file: String) -> Ticket<Inspection> {
+    pub fn inspect(&mut self, file: String) -> AsyncCallTicket<Inspection> {
         self.spawn(move |_| {
             // Opening a pipe would wait for ever.
             if Path::new(&file).exists() && !Path::new(&file).is_file() {
@@ -116,14 +117,14 @@ fn format_name(format: FileFormat) -> String {
     serde_json::to_value(format).and_then(serde_json::from_value).expect("a format serializes as its name")
 }
 
-fn plan(header: PlanHeader) -> TensorRtPlanHeader {
+fn plan(header: EnginePlanHeader) -> TensorRtPlanHeader {
     TensorRtPlanHeader {
         generation: match header.generation {
-            PlanLayout::Legacy => "legacy",
-            PlanLayout::Archive => "archive",
-            PlanLayout::Container => "container",
-            PlanLayout::RtxContainer => "rtx",
-            PlanLayout::Unknown => "unknown",
+            EnginePlanLayout::Legacy => "legacy",
+            EnginePlanLayout::Archive => "archive",
+            EnginePlanLayout::Container => "container",
+            EnginePlanLayout::RtxContainer => "rtx",
+            EnginePlanLayout::Unknown => "unknown",
         },
         offset: header.offset as f64,
         builder_version: header.builder_version.map(|parts| parts.map(|part| part.to_string()).join(".")),

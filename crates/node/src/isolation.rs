@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use napi_derive::napi;
 use nereid_backend::{OpenedModel, spawn_thread};
-use nereid_backend_worker::guest::{ModelDescription, ServerConnection};
+use nereid_backend_worker::guest::{OpenedModelReport, ServerConnection};
 use nereid_backend_worker::isolated::{self, OpenOutcome};
-use nereid_engine::ModelImplementation;
+use nereid_engine::BackendOrEnsemble;
 use nereid_status::{Error, Result, contain_panic};
 
 use crate::handle::EngineHandle;
 use crate::loading::StagedModel;
-use crate::ticket::Ticket;
+use crate::ticket::AsyncCallTicket;
 use crate::workers::WorkerOptions;
 
 /// As `nereid_backend_worker::isolated::OpenOutcome`.
@@ -28,7 +28,7 @@ pub struct OpenModelCommand {
     pub instance: u32,
 }
 
-/// As `nereid_backend_worker::guest::ModelDescription`.
+/// As `nereid_backend_worker::guest::OpenedModelReport`.
 #[napi(object)]
 pub struct WorkerModelDescription {
     pub report: String,
@@ -40,7 +40,7 @@ pub struct WorkerModelDescription {
 #[napi]
 impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn open_isolated(&mut self, options: WorkerOptions, order: String) -> Ticket<IsolatedOpenOutcome> {
+    pub fn open_isolated(&mut self, options: WorkerOptions, order: String) -> AsyncCallTicket<IsolatedOpenOutcome> {
         self.spawn(move |engine| {
             Ok(match isolated::open(&engine.workers, options.into(), order)? {
                 OpenOutcome::Open(source, reply) => {
@@ -56,14 +56,14 @@ impl EngineHandle {
     #[napi(catch_unwind)]
     pub fn serve_server(
         &mut self,
-        link: &ServerLink,
+        link: &ServerConnectionHandle,
         model: &StagedModel,
         description: WorkerModelDescription,
-    ) -> Ticket<()> {
+    ) -> AsyncCallTicket<()> {
         let server = Arc::clone(&link.0);
         let source = model.take_source();
         let WorkerModelDescription { report, tensors, instances, is_decoupled } = description;
-        let description = ModelDescription { report, tensors, instances: instances as usize, is_decoupled };
+        let description = OpenedModelReport { report, tensors, instances: instances as usize, is_decoupled };
         // This avoids `spawn`, since the process's exit would wait for that thread.
         self.begin(|_, reply| {
             let serve = move || reply.send(contain_panic(|| server.serve(backend_model(source?)?, description)));
@@ -74,10 +74,10 @@ impl EngineHandle {
 
 /// A worker's connection to its server.
 #[napi]
-pub struct ServerLink(Arc<ServerConnection>);
+pub struct ServerConnectionHandle(Arc<ServerConnection>);
 
 #[napi]
-impl ServerLink {
+impl ServerConnectionHandle {
     /// Connects to the server over stdin.
     #[napi(constructor, catch_unwind)]
     pub fn join() -> napi::Result<Self> {
@@ -116,9 +116,9 @@ fn reason(error: Error) -> napi::Error {
     napi::Error::from_reason(error.message)
 }
 
-fn backend_model(source: ModelImplementation) -> Result<Box<dyn OpenedModel>> {
+fn backend_model(source: BackendOrEnsemble) -> Result<Box<dyn OpenedModel>> {
     match source {
-        ModelImplementation::Backend(model) => Ok(model),
-        ModelImplementation::Ensemble(_) => Err(Error::internal("an ensemble has no instance")),
+        BackendOrEnsemble::Backend(model) => Ok(model),
+        BackendOrEnsemble::Ensemble(_) => Err(Error::internal("an ensemble has no instance")),
     }
 }

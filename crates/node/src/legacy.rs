@@ -3,7 +3,7 @@
 use napi::Env;
 use napi_derive::napi;
 use nereid_engine::FrontEndRequest;
-use nereid_grpc::legacy::http::{self, InferReply, ProtobufEncoding};
+use nereid_grpc::legacy::http::{self, LegacyHttpInferReply, ProtobufEncoding};
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::EncodedResponse;
@@ -11,8 +11,8 @@ use nereid_wire::EncodedResponse;
 use crate::failure::{Failure, thrown};
 use crate::handle::EngineHandle;
 use crate::replies::EncodedReply;
-use crate::ticket::{ReplyChannel, Ticket};
-use crate::values::CopiedBytes;
+use crate::ticket::{AsyncCallTicket, TicketResultSender};
+use crate::values::BytesCopiedToJs;
 
 /// A message with less JSON than this is converted at once, since that costs less than handing it to another thread.
 const MAX_INLINE_BYTES: usize = 8192;
@@ -31,9 +31,9 @@ impl LegacyRequestHeaders {
     pub(crate) fn exchange(
         self,
         body: Bytes,
-        reply: ReplyChannel<EncodedReply, EncodedReply>,
+        reply: TicketResultSender<EncodedReply, EncodedReply>,
     ) -> Result<impl FrontEndRequest> {
-        let encode = |InferReply { header, body }| EncodedReply {
+        let encode = |LegacyHttpInferReply { header, body }| EncodedReply {
             legacy_header: Some(header),
             ..EncodedResponse { json: Vec::new(), binary: body }.into()
         };
@@ -57,9 +57,9 @@ impl EngineHandle {
         name: String,
         json: String,
         #[napi(ts_arg_type = "LegacyRequestHeaders['format']")] format: String,
-    ) -> Ticket<CopiedBytes> {
+    ) -> AsyncCallTicket<BytesCopiedToJs> {
         self.run_compression(json.len() > MAX_INLINE_BYTES, move || {
-            http::encode(&name, &json, named(&format)).map(|bytes| CopiedBytes(bytes.into()))
+            http::encode(&name, &json, named(&format)).map(|bytes| BytesCopiedToJs(bytes.into()))
         })
     }
 }

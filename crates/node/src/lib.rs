@@ -1,8 +1,8 @@
 //! Converts between JavaScript and the engine, and decides nothing.
 //!
 //! An engine belongs to the process. Each JavaScript thread that uses it has an [`handle::EngineHandle`], whose slow
-//! methods return a [`ticket::Ticket`] at once. Their results wait in the handle's [`outbox::Outbox`], and one wake-up
-//! of the event loop drains them all.
+//! methods return a [`ticket::AsyncCallTicket`] at once. Their results wait in the handle's [`outbox::JsResultQueue`],
+//! and one wake-up of the event loop drains them all.
 
 pub mod backends;
 pub mod bodies;

@@ -8,7 +8,7 @@ use napi::Env;
 use napi::bindgen_prelude::ClassInstance;
 use napi_derive::napi;
 use nereid_backend::{DeclaredTensor, OpenedModel};
-use nereid_engine::{Engine, Model, ModelImplementation};
+use nereid_engine::{BackendOrEnsemble, Engine, LoadedModelVersion};
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
@@ -16,14 +16,14 @@ use crate::failure::thrown;
 use crate::handle::EngineHandle;
 use crate::memory::return_to_system;
 use crate::plan::{ModelPlan, WarmupPlan};
-use crate::ticket::Ticket;
+use crate::ticket::AsyncCallTicket;
 
 /// How far a model's load has come. `start` takes it from `Open` to `Started`. `publish`, `discard` or a failure leaves
 /// `Gone`.
 #[derive(Default)]
 enum LoadStage {
-    Open(ModelImplementation),
-    Started(Arc<Model>),
+    Open(BackendOrEnsemble),
+    Started(Arc<LoadedModelVersion>),
     #[default]
     Gone,
 }
@@ -43,17 +43,17 @@ impl StagedModel {
             signature: model.signature(),
             mixes_rows: model.mixes_rows(),
             row_doubt: model.row_doubt(),
-            stage: Arc::new(Mutex::new(LoadStage::Open(ModelImplementation::Backend(model)))),
+            stage: Arc::new(Mutex::new(LoadStage::Open(BackendOrEnsemble::Backend(model)))),
         }
     }
 
     pub(crate) fn ensemble(engine: Weak<Engine>) -> Self {
-        let stage = Arc::new(Mutex::new(LoadStage::Open(ModelImplementation::Ensemble(engine))));
+        let stage = Arc::new(Mutex::new(LoadStage::Open(BackendOrEnsemble::Ensemble(engine))));
         Self { signature: None, mixes_rows: None, row_doubt: None, stage }
     }
 
     /// Takes the open model out, to start it in the engine or to serve it in a worker process.
-    pub(crate) fn take_source(&self) -> Result<ModelImplementation> {
+    pub(crate) fn take_source(&self) -> Result<BackendOrEnsemble> {
         let LoadStage::Open(source) = self.take() else { return Err(Error::internal("only an open model can start")) };
         Ok(source)
     }
@@ -128,7 +128,7 @@ impl StagedModel {
 #[napi]
 impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn start(&mut self, model: &StagedModel, plan: ModelPlan, warmups: Vec<WarmupPlan>) -> Ticket<()> {
+    pub fn start(&mut self, model: &StagedModel, plan: ModelPlan, warmups: Vec<WarmupPlan>) -> AsyncCallTicket<()> {
         let source = model.take_source();
         let slot = Arc::clone(&model.stage);
         let plan = plan.convert();
@@ -141,11 +141,11 @@ impl EngineHandle {
     }
 
     #[napi(catch_unwind)]
-    pub fn discard(&mut self, model: &StagedModel) -> Ticket<()> {
+    pub fn discard(&mut self, model: &StagedModel) -> AsyncCallTicket<()> {
         let stage = model.take();
         self.spawn(move |_| {
             match stage {
-                LoadStage::Started(model) => Model::retire(vec![model]),
+                LoadStage::Started(model) => LoadedModelVersion::retire(vec![model]),
                 unstarted => drop(unstarted),
             }
             return_to_system();
@@ -156,7 +156,7 @@ impl EngineHandle {
     /// Routes the model's requests to these versions before it returns. The ticket completes when the replaced versions
     /// are gone.
     #[napi(catch_unwind)]
-    pub fn publish(&mut self, name: String, versions: Vec<ClassInstance<StagedModel>>) -> Ticket<()> {
+    pub fn publish(&mut self, name: String, versions: Vec<ClassInstance<StagedModel>>) -> AsyncCallTicket<()> {
         let started = versions.iter().map(|model| match model.take() {
             LoadStage::Started(model) => Ok(model),
             _ => Err(Error::internal("only a started model can be published")),
@@ -169,7 +169,7 @@ impl EngineHandle {
     /// Unloads all of a model's versions. Requests for it get `reason`. With `keepsCounts`, its next load continues its
     /// statistics.
     #[napi(catch_unwind)]
-    pub fn withdraw(&mut self, name: String, reason: String, keeps_counts: bool) -> Ticket<()> {
+    pub fn withdraw(&mut self, name: String, reason: String, keeps_counts: bool) -> AsyncCallTicket<()> {
         let replaced = self.engine().map(|engine| engine.withdraw(name, reason, keeps_counts));
         self.retire(replaced)
     }
@@ -182,11 +182,11 @@ impl EngineHandle {
 }
 
 impl EngineHandle {
-    fn retire(&mut self, models: Result<Vec<Arc<Model>>>) -> Ticket<()> {
+    fn retire(&mut self, models: Result<Vec<Arc<LoadedModelVersion>>>) -> AsyncCallTicket<()> {
         self.spawn(move |_| {
             let models = models?;
             if !models.is_empty() {
-                Model::retire(models);
+                LoadedModelVersion::retire(models);
                 return_to_system();
             }
             Ok(())

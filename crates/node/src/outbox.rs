@@ -15,12 +15,12 @@ use crate::failure::Failure;
 type WakeJsThreadFn = ThreadsafeFunction<(), (), (), Status, false, true>;
 
 /// The queue of results that wait for one JavaScript thread to collect them.
-pub(crate) struct Outbox {
+pub(crate) struct JsResultQueue {
     /// `None` once the handle is detached.
-    state: Mutex<Option<OutboxState>>,
+    state: Mutex<Option<JsResultQueueState>>,
 }
 
-struct OutboxState {
+struct JsResultQueueState {
     deliveries: Vec<QueuedResult>,
     wake: WakeJsThreadFn,
 }
@@ -58,10 +58,10 @@ impl ToNapiValue for DeferredJsValue {
     }
 }
 
-impl Outbox {
+impl JsResultQueue {
     pub(crate) fn new(wake: Function<(), ()>) -> napi::Result<Arc<Self>> {
         let wake = wake.build_threadsafe_function().weak::<true>().build()?;
-        Ok(Arc::new(Self { state: Mutex::new(Some(OutboxState { deliveries: Vec::new(), wake })) }))
+        Ok(Arc::new(Self { state: Mutex::new(Some(JsResultQueueState { deliveries: Vec::new(), wake })) }))
     }
 
     pub(crate) fn post<T: ToNapiValue + Send + 'static>(&self, ticket: u32, result: Result<T>) {

@@ -7,22 +7,22 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use napi::bindgen_prelude::BigInt;
 use napi_derive::napi;
-use nereid_backend::{Level, LogCallback};
-use nereid_engine::{ControlPlane, ControlReplyCallback, Trace, TraceSampling};
+use nereid_backend::{LogCallback, LogSeverity};
+use nereid_engine::{ControlPlane, ControlReplyCallback, RequestTrace, TraceSamplingRates};
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
-use nereid_wire::RunTimings;
+use nereid_wire::ExecutionTimings;
 
 use crate::failure::Failure;
 use crate::handle::EngineHandle;
-use crate::outbox::Outbox;
-use crate::ticket::Ticket;
-use crate::values::LentBytes;
+use crate::outbox::JsResultQueue;
+use crate::ticket::AsyncCallTicket;
+use crate::values::BytesLentToJs;
 
 /// The reserved ticket under which `LogMessage`s are delivered.
 #[napi]
 pub const LOG_TICKET: u32 = 0;
-/// The reserved ticket under which `OwnerCall`s are delivered.
+/// The reserved ticket under which `ControlPlaneCall`s are delivered.
 #[napi]
 pub const OWNER_CALL_TICKET: u32 = 1;
 /// The reserved ticket under which `TraceRecord`s are delivered. Higher tickets are for the handle's own calls.
@@ -36,22 +36,22 @@ pub struct LogMessage {
     pub text: String,
 }
 
-pub(crate) fn log(outbox: Arc<Outbox>) -> LogCallback {
+pub(crate) fn log(outbox: Arc<JsResultQueue>) -> LogCallback {
     Arc::new(move |level, text| {
         let level = match level {
-            Level::Verbose => "debug",
-            Level::Info => "info",
-            Level::Warning => "warn",
-            Level::Error => "error",
+            LogSeverity::Verbose => "debug",
+            LogSeverity::Info => "info",
+            LogSeverity::Warning => "warn",
+            LogSeverity::Error => "error",
         };
         outbox.post(LOG_TICKET, Ok(LogMessage { level, text: text.into() }));
     })
 }
 
 /// Forwards the engine's control calls and traces to the owner's outbox.
-pub(crate) struct OwnerThreadProxy(pub(crate) Arc<Outbox>);
+pub(crate) struct ControlPlaneForwarder(pub(crate) Arc<JsResultQueue>);
 
-impl ControlPlane for OwnerThreadProxy {
+impl ControlPlane for ControlPlaneForwarder {
     fn ask_with(
         &self,
         method: &str,
@@ -61,7 +61,7 @@ impl ControlPlane for OwnerThreadProxy {
     ) {
         self.0.post(
             OWNER_CALL_TICKET,
-            Ok(OwnerCall {
+            Ok(ControlPlaneCall {
                 method: method.into(),
                 arguments,
                 attachments,
@@ -79,7 +79,7 @@ impl ControlPlane for OwnerThreadProxy {
         self.ask("replaceHung", serde_json::json!([model]).to_string(), Box::new(drop));
     }
 
-    fn record(&self, trace: Trace) {
+    fn record(&self, trace: RequestTrace) {
         self.0.post(TRACE_TICKET, Ok(TraceRecord::from(trace)));
     }
 }
@@ -88,7 +88,7 @@ impl ControlPlane for OwnerThreadProxy {
 /// nobody waits for an owner that has gone.
 #[napi]
 #[derive(Default)]
-pub struct OwnerCall {
+pub struct ControlPlaneCall {
     #[napi(readonly)]
     pub method: String,
     arguments: String,
@@ -99,7 +99,7 @@ pub struct OwnerCall {
 }
 
 #[napi]
-impl OwnerCall {
+impl ControlPlaneCall {
     /// Takes the call's arguments, as JSON. Later calls get an empty string.
     #[napi(catch_unwind)]
     pub fn take_arguments(&mut self) -> String {
@@ -108,8 +108,8 @@ impl OwnerCall {
 
     /// Takes the call's binary arguments. Each buffer is lent, so `release` it once it has been read.
     #[napi(catch_unwind, ts_return_type = "[string, ArrayBuffer][]")]
-    pub fn take_attachments(&mut self) -> Vec<(String, LentBytes)> {
-        self.attachments.drain(..).map(|(name, bytes)| (name, LentBytes(bytes))).collect()
+    pub fn take_attachments(&mut self) -> Vec<(String, BytesLentToJs)> {
+        self.attachments.drain(..).map(|(name, bytes)| (name, BytesLentToJs(bytes))).collect()
     }
 
     #[napi(catch_unwind)]
@@ -136,7 +136,7 @@ impl OwnerCall {
     }
 }
 
-impl Drop for OwnerCall {
+impl Drop for ControlPlaneCall {
     fn drop(&mut self) {
         self.settle(Err(Error::unavailable("the server is closed")));
     }
@@ -167,12 +167,12 @@ pub struct RunTimestamps {
     pub batch_rows: u32,
 }
 
-impl From<Trace> for TraceRecord {
-    fn from(trace: Trace) -> Self {
+impl From<RequestTrace> for TraceRecord {
+    fn from(trace: RequestTrace) -> Self {
         let (wall, began) = trace.began;
         let start = wall.duration_since(UNIX_EPOCH).unwrap_or_default();
         let after = |time: Duration| BigInt::from((start + time.min(trace.duration)).as_nanos() as u64);
-        let convert = |run: RunTimings| {
+        let convert = |run: ExecutionTimings| {
             let waited = run.started - began;
             RunTimestamps {
                 queue_start: after(run.queued - began),
@@ -201,7 +201,7 @@ impl From<Trace> for TraceRecord {
 impl EngineHandle {
     /// Calls a method of the thread that created the engine, from any thread. Arguments and result are JSON.
     #[napi(catch_unwind)]
-    pub fn ask_owner(&mut self, method: String, json: String) -> Ticket<String> {
+    pub fn ask_owner(&mut self, method: String, json: String) -> AsyncCallTicket<String> {
         self.begin(|engine, reply| {
             engine.control_plane.ask(&method, json, Box::new(move |answer| reply.send(answer)));
             Ok(None)
@@ -209,10 +209,10 @@ impl EngineHandle {
     }
 
     /// Like `askOwner`, for a method without arguments whose answer is a long text. The result is its UTF-8.
-    #[napi(catch_unwind, ts_return_type = "Ticket<ArrayBuffer>")]
-    pub fn ask_owner_for_text(&mut self, method: String) -> Ticket<LentBytes> {
+    #[napi(catch_unwind, ts_return_type = "AsyncCallTicket<ArrayBuffer>")]
+    pub fn ask_owner_for_text(&mut self, method: String) -> AsyncCallTicket<BytesLentToJs> {
         self.begin(|engine, reply| {
-            let lend = |text: String| LentBytes(text.into_bytes().into());
+            let lend = |text: String| BytesLentToJs(text.into_bytes().into());
             engine.control_plane.ask(&method, "[]".into(), Box::new(move |answer| reply.send(answer.map(lend))));
             Ok(None)
         })
@@ -220,7 +220,7 @@ impl EngineHandle {
 
     /// Answers a call with the sections that were added to it, in the order of their numbers.
     #[napi(catch_unwind)]
-    pub fn answer_with_text(&mut self, call: &mut OwnerCall) -> Ticket<()> {
+    pub fn answer_with_text(&mut self, call: &mut ControlPlaneCall) -> AsyncCallTicket<()> {
         let mut call = mem::take(call);
         self.spawn(move |_| {
             let pieces: Vec<String> = mem::take(&mut call.text).into_values().flatten().collect();
@@ -242,7 +242,7 @@ impl EngineHandle {
         let rates_by_model: HashMap<_, _> =
             rates_by_model.into_iter().map(|(name, rate)| (name, whole(rate))).collect();
         if let Ok(engine) = self.engine() {
-            engine.tracer.configure(TraceSampling { rate: whole(rate), rates_by_model, follows_callers });
+            engine.tracer.configure(TraceSamplingRates { rate: whole(rate), rates_by_model, follows_callers });
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use napi::bindgen_prelude::{BigInt, Uint8ArraySlice};
 use napi_derive::napi;
 use nereid_engine::{self as engine, InputStacking, OutputSplitMode};
-use nereid_sched::{BatchPolicy, QueuePolicy, Resource, ResourceAmount, ResourceClaim, TimeoutAction};
+use nereid_sched::{BatchPolicy, QueuePolicy, ResourceAmount, ResourceClaim, ResourceKey, TimeoutAction};
 use nereid_status::Result;
 use nereid_tensor::{Dim, Tensor};
 use nereid_wire::decode_elements;
@@ -32,7 +32,7 @@ pub struct ModelPlan<'env> {
     pub trusts_outputs: bool,
     pub batch_inputs: Vec<BatchInputPlan>,
     pub length_bounds: Vec<u32>,
-    pub tokens: Option<TokenInputsPlan>,
+    pub tokens: Option<TokenInputIndices>,
     pub skips_masked_tokens: bool,
     pub fixed_batch: Option<u32>,
     pub caches: bool,
@@ -49,7 +49,7 @@ pub struct ModelPlan<'env> {
 
 /// The indices of a text model's per-token inputs, and that of its attention mask.
 #[napi(object)]
-pub struct TokenInputsPlan {
+pub struct TokenInputIndices {
     pub inputs: Vec<u32>,
     pub mask: u32,
 }
@@ -69,7 +69,7 @@ pub struct ResourceCount {
 
 impl From<ResourceCount> for ResourceAmount {
     fn from(ResourceCount { name, gpu, count }: ResourceCount) -> Self {
-        Self { resource: Resource { name, gpu }, count }
+        Self { resource: ResourceKey { name, gpu }, count }
     }
 }
 
@@ -111,7 +111,7 @@ pub struct SchedulingPlan {
     pub priority_levels: BigInt,
     pub default_level: BigInt,
     pub default_queue: QueuePlan,
-    pub level_queues: Vec<LevelQueuePlan>,
+    pub level_queues: Vec<PriorityLevelQueuePlan>,
 }
 
 /// A queue's timeout and size. For either, 0 is no limit.
@@ -124,7 +124,7 @@ pub struct QueuePlan {
 }
 
 #[napi(object, object_to_js = false)]
-pub struct LevelQueuePlan {
+pub struct PriorityLevelQueuePlan {
     pub level: BigInt,
     pub queue: QueuePlan,
 }
@@ -178,7 +178,7 @@ impl ModelPlan<'_> {
             trusts_outputs: self.trusts_outputs,
             batch_inputs: self.batch_inputs.into_iter().map(Into::into).collect(),
             length_bounds: self.length_bounds.into_iter().map(|bound| bound as usize).collect(),
-            tokens: self.tokens.map(|TokenInputsPlan { inputs, mask }| engine::TokenInputsPlan {
+            tokens: self.tokens.map(|TokenInputIndices { inputs, mask }| engine::TokenInputIndices {
                 inputs: inputs.into_iter().map(|input| input as usize).collect(),
                 mask: mask as usize,
             }),
@@ -200,7 +200,7 @@ impl ModelPlan<'_> {
             shares_threads: self.shares_threads,
             instances_to_warm: Some(self.instances_to_warm as usize),
             hang_limit: crate::workers::hang_limit(self.hang_seconds),
-            metrics: engine::MetricsPlan {
+            metrics: engine::LatencyMetricSettings {
                 first_response_bounds: self.first_response_bounds,
                 keeps_samples: self.keeps_samples,
             },

@@ -10,12 +10,12 @@ use nereid_backend_worker::{FamilySnapshot, MetricKind, SeriesSnapshot};
 use crate::failure::thrown;
 use crate::handle::EngineHandle;
 use crate::loading::StagedModel;
-use crate::ticket::Ticket;
+use crate::ticket::AsyncCallTicket;
 use crate::workers::WorkerOptions;
 
-/// As `nereid_backend_worker::python::PythonModelSource`.
+/// As `nereid_backend_worker::python::PythonModelLoadSpec`.
 #[napi(object)]
-pub struct PythonModelSource {
+pub struct PythonModelLoadSpec {
     pub folder: String,
     pub file: String,
     pub args: Vec<HashMap<String, String>>,
@@ -53,10 +53,14 @@ pub struct CustomMetricSeries {
 #[napi]
 impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn open_python(&mut self, options: WorkerOptions, model: PythonModelSource) -> Ticket<PythonOpenOutcome> {
+    pub fn open_python(
+        &mut self,
+        options: WorkerOptions,
+        model: PythonModelLoadSpec,
+    ) -> AsyncCallTicket<PythonOpenOutcome> {
         self.spawn(move |engine| {
-            let PythonModelSource { folder, file, args, incomplete_config } = model;
-            let model = python::PythonModelSource { folder, file, args, incomplete_config };
+            let PythonModelLoadSpec { folder, file, args, incomplete_config } = model;
+            let model = python::PythonModelLoadSpec { folder, file, args, incomplete_config };
             let mut opening = PythonOpenOutcome::default();
             match python::open(&engine.workers, options.into(), model)? {
                 OpenOutcome::Open(model) => opening.model = Some(StagedModel::new(model)),

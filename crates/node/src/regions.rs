@@ -7,7 +7,7 @@ use nereid_engine::{RegionInfo, RegionSource};
 
 use crate::failure::thrown;
 use crate::handle::EngineHandle;
-use crate::ticket::Ticket;
+use crate::ticket::AsyncCallTicket;
 
 /// A shared memory region. A system region has a `key` and an `offset`, and a CUDA region a `gpu`.
 #[napi(object)]
@@ -33,7 +33,11 @@ impl From<RegionInfo> for SharedMemoryRegion {
 impl EngineHandle {
     /// Registers a region. `ipcHandle` is for a CUDA region, and is copied.
     #[napi(catch_unwind, ts_args_type = "region: SharedMemoryRegion, ipcHandle?: Uint8Array")]
-    pub fn register_region(&mut self, region: SharedMemoryRegion, ipc_handle: Option<Uint8ArraySlice>) -> Ticket<()> {
+    pub fn register_region(
+        &mut self,
+        region: SharedMemoryRegion,
+        ipc_handle: Option<Uint8ArraySlice>,
+    ) -> AsyncCallTicket<()> {
         let source = match region.gpu {
             Some(gpu) => RegionSource::Cuda { gpu, ipc_handle: ipc_handle.map(|b| b.to_vec()).unwrap_or_default() },
             None => RegionSource::System {
@@ -47,7 +51,7 @@ impl EngineHandle {
 
     /// Unregisters regions. It runs off the event loop, since closing a CUDA region waits for its device.
     #[napi(catch_unwind)]
-    pub fn unregister_regions(&mut self, names: Vec<String>) -> Ticket<()> {
+    pub fn unregister_regions(&mut self, names: Vec<String>) -> AsyncCallTicket<()> {
         self.spawn(move |engine| {
             engine.shared.regions.unregister(&names);
             Ok(())

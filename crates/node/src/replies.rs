@@ -9,7 +9,7 @@ use napi_derive::napi;
 use nereid_tensor::Bytes;
 use nereid_wire::EncodedResponse;
 
-use crate::values::{Latin1String, LentBytes};
+use crate::values::{BytesLentToJs, Latin1String};
 
 /// A reply up to this size is copied, which is cheaper than lending its memory to JavaScript.
 const MAX_COPIED_REPLY_BYTES: usize = 16 << 10;
@@ -87,8 +87,8 @@ impl LongReply {
 
     /// Lends up to `maxBytes`, without a copy. Give each buffer to `release` once it is written.
     #[napi(catch_unwind, ts_return_type = "ArrayBuffer[]")]
-    pub fn lend(&mut self, max_bytes: u32) -> Vec<LentBytes> {
-        self.take(max_bytes as usize).map(LentBytes).collect()
+    pub fn lend(&mut self, max_bytes: u32) -> Vec<BytesLentToJs> {
+        self.take(max_bytes as usize).map(BytesLentToJs).collect()
     }
 
     /// Frees the rest now, so that it stops counting as unread.

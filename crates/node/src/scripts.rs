@@ -11,30 +11,30 @@ use napi::Env;
 use napi::bindgen_prelude::{ClassInstance, Either};
 use napi_derive::napi;
 use nereid_backend::{
-    ConfiguredTensors, HandlerAsInstance, HangAlert, Instance, Instances, OpenedModel, PendingWork, RequestHandler,
-    ShapePreference, Task, TaskResponse,
+    ConfiguredTensors, HandlerAsInstance, HangSeverity, Instance, ModelInstances, OpenedModel, PendingWorkTimes,
+    RequestHandler, RequestTask, ShapePreference, TaskResponse,
 };
 use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 use nereid_wire::{Parameters, RequestContext, SequenceId};
 
-use self::slot::{InstanceSettings, InstanceThreadSlot, ModelKey};
+use self::slot::{JsInstanceSettings, JsThreadSlot, ModelKey};
 use crate::failure::{Failure, thrown};
 use crate::handle::EngineHandle;
 use crate::loading::StagedModel;
 use crate::tensors::{InputTensor, OutputTensor, copy_tensors, to_js};
-use crate::ticket::{ReplyChannel, Ticket};
+use crate::ticket::{AsyncCallTicket, TicketResultSender};
 use crate::workers::hang_limit;
 
 /// Sends tasks and notices to the thread that occupies a slot, and ends when the model is unloaded.
-type ScriptChannel = ReplyChannel<(), Either<ScriptTask, ScriptTaskNotice>>;
+type JsTaskSender = TicketResultSender<(), Either<ScriptTask, TaskCancelOrAckNotice>>;
 
 fn next_id() -> u32 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     NEXT.fetch_add(1, Relaxed)
 }
 
-/// As `slot::InstanceSettings`.
+/// As `slot::JsInstanceSettings`.
 #[napi(object)]
 pub struct ScriptInstanceSettings {
     pub engine_id: u32,
@@ -61,7 +61,7 @@ pub struct ScriptInstanceSlot {
     /// The id to pass to `occupy`, on any thread.
     #[napi(readonly)]
     pub id: u32,
-    slot: Arc<InstanceThreadSlot>,
+    slot: Arc<JsThreadSlot>,
 }
 
 #[napi]
@@ -75,10 +75,7 @@ impl ScriptInstanceSlot {
         let id = next_id();
         Self {
             id,
-            slot: InstanceThreadSlot::new(
-                id,
-                InstanceSettings { model, is_stateful, streams, has_own_thread, hang_limit },
-            ),
+            slot: JsThreadSlot::new(id, JsInstanceSettings { model, is_stateful, streams, has_own_thread, hang_limit }),
         }
     }
 
@@ -94,8 +91,8 @@ impl ScriptInstanceSlot {
         let now = Instant::now();
         let (alert, next) = self.slot.check_for_hang(now)?;
         let (warning, hung) = match alert {
-            Some(HangAlert::Overdue(line)) => (Some(line), None),
-            Some(HangAlert::Hung) => (None, Some(self.slot.hung_message())),
+            Some(HangSeverity::Overdue(line)) => (Some(line), None),
+            Some(HangSeverity::Hung) => (None, Some(self.slot.hung_message())),
             None => (None, None),
         };
         Some(HangCheckResult { warning, hung, next_check_ms: (next - now).as_secs_f64() * 1000.0 })
@@ -107,11 +104,11 @@ impl EngineHandle {
     /// Streams the slot's tasks and notices, and completes when the model is unloaded.
     /// Detaching then lets the unload finish.
     #[napi(catch_unwind)]
-    pub fn occupy(&mut self, slot_id: u32) -> Ticket<(), Either<ScriptTask, ScriptTaskNotice>> {
+    pub fn occupy(&mut self, slot_id: u32) -> AsyncCallTicket<(), Either<ScriptTask, TaskCancelOrAckNotice>> {
         let reply = self.reply();
         let ticket = reply.ticket();
         self.is_model = true;
-        self.occupancy = InstanceThreadSlot::find(slot_id).and_then(|slot| slot.occupy(reply.clone()));
+        self.occupancy = JsThreadSlot::find(slot_id).and_then(|slot| slot.occupy(reply.clone()));
         if self.occupancy.is_none() {
             reply.send(Ok(()));
         }
@@ -136,19 +133,19 @@ impl EngineHandle {
         concurrency: u32,
     ) -> StagedModel {
         let scripts =
-            slots.iter().map(|it| ScriptInstance { slot: Arc::clone(&it.slot), concurrency: concurrency as usize });
-        StagedModel::new(Box::new(OpenedScriptModel { scripts: scripts.collect(), takes_requests }))
+            slots.iter().map(|it| JsModelInstance { slot: Arc::clone(&it.slot), concurrency: concurrency as usize });
+        StagedModel::new(Box::new(OpenedJsModel { scripts: scripts.collect(), takes_requests }))
     }
 }
 
-struct ScriptInstance {
-    slot: Arc<InstanceThreadSlot>,
+struct JsModelInstance {
+    slot: Arc<JsThreadSlot>,
     concurrency: usize,
 }
 
-impl RequestHandler for ScriptInstance {
-    fn handle(&mut self, tasks: Vec<Task>) {
-        for Task { context, inputs, wanted, sender } in tasks {
+impl RequestHandler for JsModelInstance {
+    fn handle(&mut self, tasks: Vec<RequestTask>) {
+        for RequestTask { context, inputs, wanted, sender } in tasks {
             let id = next_id();
             let slot = Arc::clone(&self.slot);
             let Some(occupant) = slot.begin(id, sender, self.concurrency) else { continue };
@@ -160,23 +157,23 @@ impl RequestHandler for ScriptInstance {
     }
 }
 
-impl Drop for ScriptInstance {
+impl Drop for JsModelInstance {
     fn drop(&mut self) {
         self.slot.close();
     }
 }
 
-struct OpenedScriptModel {
-    scripts: Vec<ScriptInstance>,
+struct OpenedJsModel {
+    scripts: Vec<JsModelInstance>,
     takes_requests: bool,
 }
 
-impl OpenedModel for OpenedScriptModel {
-    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<Instances> {
+impl OpenedModel for OpenedJsModel {
+    fn instantiate(self: Box<Self>, io: &ConfiguredTensors) -> Result<ModelInstances> {
         if self.takes_requests {
             return Ok(self.scripts.into_iter().map(|script| Box::new(script) as Box<dyn RequestHandler>).collect());
         }
-        let stack = |mut script: ScriptInstance| {
+        let stack = |mut script: JsModelInstance| {
             // The engine counts the batches, so the handler need not wait for room.
             let depth = std::mem::replace(&mut script.concurrency, usize::MAX);
             Box::new(HandlerAsInstance::new(script, io, depth, ShapePreference::None)) as Box<dyn Instance>
@@ -193,8 +190,8 @@ pub struct ScriptTask {
     context: RequestContext,
     inputs: Vec<(Arc<str>, Tensor)>,
     wanted: Vec<Arc<str>>,
-    slot: Arc<InstanceThreadSlot>,
-    occupant: ScriptChannel,
+    slot: Arc<JsThreadSlot>,
+    occupant: JsTaskSender,
     has_ended: bool,
 }
 
@@ -211,23 +208,23 @@ pub struct ScriptRequest {
 }
 
 #[napi(object, object_from_js = false)]
-pub struct ScriptTaskNotice {
+pub struct TaskCancelOrAckNotice {
     pub task: u32,
     /// Whether the task was cancelled. If not, its caller has taken one more response.
     pub is_cancelled: bool,
 }
 
 /// Acknowledges a streamed response to the instance's thread when dropped, which is once the caller has taken it.
-struct StreamAck {
-    slot: Arc<InstanceThreadSlot>,
-    occupant: ScriptChannel,
+struct AckResponseOnDrop {
+    slot: Arc<JsThreadSlot>,
+    occupant: JsTaskSender,
     task: u32,
 }
 
-impl Drop for StreamAck {
+impl Drop for AckResponseOnDrop {
     fn drop(&mut self) {
-        self.slot.note(PendingWork::was_read);
-        self.occupant.send_part(Ok(Either::B(ScriptTaskNotice { task: self.task, is_cancelled: false })), None);
+        self.slot.note(PendingWorkTimes::was_read);
+        self.occupant.send_part(Ok(Either::B(TaskCancelOrAckNotice { task: self.task, is_cancelled: false })), None);
     }
 }
 
@@ -241,7 +238,7 @@ impl ScriptTask {
         let occupant = self.occupant.clone();
         let cancel = move || {
             slot.note(|pending, now| pending.cancel(now, id.into()));
-            occupant.send_part(Ok(Either::B(ScriptTaskNotice { task: id, is_cancelled: true })), None);
+            occupant.send_part(Ok(Either::B(TaskCancelOrAckNotice { task: id, is_cancelled: true })), None);
         };
         self.slot.with_sender(id, |sender| sender.on_cancel(cancel)).map_err(thrown(env))?;
         let Self { context, inputs, wanted, .. } = self;
@@ -270,8 +267,11 @@ impl ScriptTask {
             pending.progress(now);
             pending.await_reader();
         });
-        let receipt =
-            Arc::new(StreamAck { slot: Arc::clone(&self.slot), occupant: self.occupant.clone(), task: self.id });
+        let receipt = Arc::new(AckResponseOnDrop {
+            slot: Arc::clone(&self.slot),
+            occupant: self.occupant.clone(),
+            task: self.id,
+        });
         self.slot.with_sender(self.id, |sender| sender.send(answer, Some(receipt))).flatten().map_err(thrown(env))
     }
 

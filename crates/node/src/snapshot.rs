@@ -5,16 +5,16 @@ use std::sync::atomic::Ordering;
 
 use napi::Env;
 use napi_derive::napi;
-use nereid_engine::Model;
+use nereid_engine::LoadedModelVersion;
 use nereid_status::Result;
 
 use crate::failure::thrown;
 use crate::handle::EngineHandle;
 use crate::stats::{ModelStats, last_inference_ms, to_json};
-use crate::ticket::Ticket;
+use crate::ticket::AsyncCallTicket;
 
 #[napi(object)]
-pub struct EngineInfo {
+pub struct EngineIdAndDescription {
     pub id: u32,
     pub description: String,
 }
@@ -52,9 +52,9 @@ pub struct GpuMetrics {
 #[napi]
 impl EngineHandle {
     #[napi(catch_unwind)]
-    pub fn engine_info(&self, env: &Env) -> napi::Result<EngineInfo> {
+    pub fn engine_info(&self, env: &Env) -> napi::Result<EngineIdAndDescription> {
         self.engine()
-            .map(|engine| EngineInfo { id: engine.id, description: engine.description.clone() })
+            .map(|engine| EngineIdAndDescription { id: engine.id, description: engine.description.clone() })
             .map_err(thrown(env))
     }
 
@@ -105,8 +105,9 @@ impl EngineHandle {
     /// has never run or is not served.
     #[napi(catch_unwind)]
     pub fn last_use(&self, name: String) -> f64 {
-        let last_use =
-            |model: &Arc<Model>| if model.is_busy() { f64::INFINITY } else { last_inference_ms(&model.stats()) };
+        let last_use = |model: &Arc<LoadedModelVersion>| {
+            if model.is_busy() { f64::INFINITY } else { last_inference_ms(&model.stats()) }
+        };
         self.versions(&name, None).iter().flatten().map(last_use).fold(0.0, f64::max)
     }
 
@@ -146,7 +147,7 @@ impl EngineHandle {
     }
 
     #[napi(catch_unwind)]
-    pub fn read_gpu(&mut self, uuid: String) -> Ticket<GpuMetrics> {
+    pub fn read_gpu(&mut self, uuid: String) -> AsyncCallTicket<GpuMetrics> {
         self.spawn(move |_| {
             let nereid_cuda::GpuMetrics { utilization, total_bytes, used_bytes, watts, limit_watts, joules } =
                 nereid_cuda::read_gpu(&uuid)?;
@@ -156,7 +157,7 @@ impl EngineHandle {
     }
 
     #[napi(catch_unwind)]
-    pub fn list_gpus(&mut self) -> Ticket<Vec<GpuInfo>> {
+    pub fn list_gpus(&mut self) -> AsyncCallTicket<Vec<GpuInfo>> {
         let convert = |gpu: &nereid_cuda::GpuInfo| GpuInfo {
             ordinal: gpu.ordinal,
             name: gpu.name.clone(),
@@ -169,7 +170,7 @@ impl EngineHandle {
 }
 
 impl EngineHandle {
-    fn versions(&self, name: &str, version: Option<&str>) -> Result<Vec<Arc<Model>>> {
+    fn versions(&self, name: &str, version: Option<&str>) -> Result<Vec<Arc<LoadedModelVersion>>> {
         self.engine()?.catalog.versions(name, version)
     }
 }

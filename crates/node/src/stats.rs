@@ -1,10 +1,10 @@
-//! A model's statistics for JavaScript. The fields are those of `nereid_engine::VersionStats`. They cross as JSON,
+//! A model's statistics for JavaScript. The fields are those of `nereid_engine::ModelVersionStats`. They cross as JSON,
 //! which takes a fraction of the time of a Node-API call for each field.
 
 use std::time::{Duration, UNIX_EPOCH};
 
 use napi_derive::napi;
-use nereid_engine::{ComputeStats, FailureReason, Histogram, Model, RequestDurations, VersionStats};
+use nereid_engine::{ComputeStats, FailureReason, Histogram, LoadedModelVersion, ModelVersionStats, RequestDurations};
 use nereid_sched::BatchCloseReason;
 use serde::Serialize;
 
@@ -19,16 +19,16 @@ pub struct ModelStats {
     pub inference_count: f64,
     pub execution_count: f64,
     pub pending: f64,
-    pub success: DurationTotal,
-    pub fail: DurationTotal,
+    pub success: CountAndDuration,
+    pub fail: CountAndDuration,
     /// The failed requests, by reason.
     pub faults: Vec<(&'static str, f64)>,
     /// The batches that ran, by the reason that each stopped growing.
     pub closings: Vec<(&'static str, f64)>,
-    pub queue: DurationTotal,
+    pub queue: CountAndDuration,
     pub compute: ComputeTotals,
-    pub cache_hit: DurationTotal,
-    pub cache_miss: DurationTotal,
+    pub cache_hit: CountAndDuration,
+    pub cache_miss: CountAndDuration,
     pub batches: Vec<BatchSizeStats>,
     pub latency: HistogramSnapshot,
     pub queue_time: HistogramSnapshot,
@@ -64,7 +64,7 @@ pub struct DurationQuantiles {
 #[napi(object, object_from_js = false, object_to_js = false)]
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct DurationTotal {
+pub struct CountAndDuration {
     pub count: f64,
     pub ns: f64,
 }
@@ -73,9 +73,9 @@ pub struct DurationTotal {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ComputeTotals {
-    pub input: DurationTotal,
-    pub infer: DurationTotal,
-    pub output: DurationTotal,
+    pub input: CountAndDuration,
+    pub infer: CountAndDuration,
+    pub output: CountAndDuration,
 }
 
 #[napi(object, object_from_js = false, object_to_js = false)]
@@ -86,8 +86,8 @@ pub struct BatchSizeStats {
     pub compute: ComputeTotals,
 }
 
-impl From<nereid_engine::DurationTotal> for DurationTotal {
-    fn from(total: nereid_engine::DurationTotal) -> Self {
+impl From<nereid_engine::CountAndDuration> for CountAndDuration {
+    fn from(total: nereid_engine::CountAndDuration) -> Self {
         Self { count: total.count as f64, ns: total.time.as_nanos() as f64 }
     }
 }
@@ -105,7 +105,7 @@ impl From<Histogram> for HistogramSnapshot {
 }
 
 impl DurationQuantiles {
-    fn of(stats: &VersionStats, quantiles: &[f64]) -> Self {
+    fn of(stats: &ModelVersionStats, quantiles: &[f64]) -> Self {
         let recent: Vec<_> = stats.recent().collect();
         let of_stage = |part: fn(&RequestDurations) -> Option<Duration>| {
             let mut times: Vec<f64> =
@@ -127,7 +127,7 @@ impl DurationQuantiles {
 }
 
 impl ModelStats {
-    pub(crate) fn of(model: &Model, quantiles: Option<&[f64]>) -> Self {
+    pub(crate) fn of(model: &LoadedModelVersion, quantiles: Option<&[f64]>) -> Self {
         let plan = model.plan();
         let stats = model.stats();
         let batch =
@@ -165,7 +165,7 @@ impl ModelStats {
 }
 
 /// When a version's last request ran, in milliseconds since the epoch. 0 if none has.
-pub(crate) fn last_inference_ms(stats: &VersionStats) -> f64 {
+pub(crate) fn last_inference_ms(stats: &ModelVersionStats) -> f64 {
     let since_epoch = stats.last_inference.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     since_epoch.unwrap_or_default().as_millis() as f64
 }

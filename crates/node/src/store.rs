@@ -9,7 +9,9 @@ use std::time::Duration;
 use napi::Env;
 use napi::bindgen_prelude::{Either, Object, ToNapiValue};
 use napi_derive::napi;
-use nereid_store::{BucketClient, DownloadRequest, Failure, FailureKind, Lock, Provider, runtime};
+use nereid_store::{
+    BucketClient, CloudProvider, DownloadRequest, ExclusiveFileLock, StorageError, StorageErrorKind, runtime,
+};
 use tokio::sync::Notify;
 
 /// The modification time that every downloaded file is given, in seconds since the epoch.
@@ -27,7 +29,7 @@ pub struct BucketOptions {
 }
 
 #[napi(object)]
-pub struct StoredObject {
+pub struct StoreObjectInfo {
     pub key: String,
     pub size: i64,
     pub tag: Option<String>,
@@ -36,13 +38,13 @@ pub struct StoredObject {
 
 #[napi(object)]
 pub struct StoreListing {
-    pub objects: Vec<StoredObject>,
+    pub objects: Vec<StoreObjectInfo>,
     pub folders: Vec<String>,
 }
 
 #[napi(object)]
 pub struct ObjectToDownload {
-    pub object: StoredObject,
+    pub object: StoreObjectInfo,
     pub file: String,
 }
 
@@ -90,9 +92,9 @@ impl StoreCallHandle {
     pub fn open<'env>(&self, env: &'env Env, options: BucketOptions) -> napi::Result<Object<'env>> {
         let BucketOptions { scheme, settings, roots, patience_ms } = options;
         let provider = match scheme.as_str() {
-            "s3" => Provider::S3,
-            "gs" => Provider::Google,
-            _ => Provider::Azure,
+            "s3" => CloudProvider::S3,
+            "gs" => CloudProvider::Google,
+            _ => CloudProvider::Azure,
         };
         let patience = patience_ms.map(|milliseconds| Duration::from_millis(milliseconds.into()));
         self.run(env, async move {
@@ -109,7 +111,7 @@ impl StoreCallHandle {
         is_deep: bool,
     ) -> napi::Result<Object<'env>> {
         let bucket = Arc::clone(&bucket.0);
-        let object = |nereid_store::ObjectInfo { key, size, tag, modified }| StoredObject {
+        let object = |nereid_store::ObjectInfo { key, size, tag, modified }| StoreObjectInfo {
             key,
             size: size as i64,
             tag,
@@ -131,10 +133,11 @@ impl StoreCallHandle {
     ) -> napi::Result<Object<'env>> {
         let bucket = Arc::clone(&bucket.0);
         let received = Arc::clone(&self.received);
-        let convert = |ObjectToDownload { object: StoredObject { key, size, tag, modified }, file }| DownloadRequest {
-            object: nereid_store::ObjectInfo { key, size: size as u64, tag, modified },
-            file: file.into(),
-        };
+        let convert =
+            |ObjectToDownload { object: StoreObjectInfo { key, size, tag, modified }, file }| DownloadRequest {
+                object: nereid_store::ObjectInfo { key, size: size as u64, tag, modified },
+                file: file.into(),
+            };
         let wanted = wanted.into_iter().map(convert).collect();
         self.run(env, async move { bucket.download(wanted, checks, &received).await })
     }
@@ -144,7 +147,7 @@ impl StoreCallHandle {
     fn run<'env, T: ToNapiValue + Send + 'static>(
         &self,
         env: &'env Env,
-        work: impl Future<Output = Result<T, Failure>> + Send + 'static,
+        work: impl Future<Output = Result<T, StorageError>> + Send + 'static,
     ) -> napi::Result<Object<'env>> {
         let runtime = runtime().map_err(|error| napi::Error::from_reason(error.to_string()))?;
         let (deferred, promise) = env.create_deferred()?;
@@ -153,9 +156,9 @@ impl StoreCallHandle {
         runtime.spawn(async move {
             let result = tokio::select! {
                 result = work => result,
-                () = cancelled.notified() => Err(Failure::new(FailureKind::Cancelled, "the call was cancelled")),
+                () = cancelled.notified() => Err(StorageError::new(StorageErrorKind::Cancelled, "the call was cancelled")),
             };
-            let failure = |Failure { cause, message, key, region }| {
+            let failure = |StorageError { cause, message, key, region }| {
                 Either::B(StoreFailure { cause: format!("{cause:?}"), message, key, region })
             };
             deferred.resolve(move |_| Ok(result.map_or_else(failure, Either::A)));
@@ -166,7 +169,7 @@ impl StoreCallHandle {
 
 /// An exclusive lock on a file. It ends at `release`, or when it is garbage collected.
 #[napi]
-pub struct FileLock(Option<Lock>);
+pub struct FileLock(Option<ExclusiveFileLock>);
 
 #[napi]
 impl FileLock {
@@ -178,7 +181,7 @@ impl FileLock {
 
 #[napi(catch_unwind)]
 pub fn try_lock(file: String) -> napi::Result<Option<FileLock>> {
-    let lock =
-        Lock::try_take(Path::new(&file)).map_err(|error| napi::Error::from_reason(format!("{file}: {error}")))?;
+    let lock = ExclusiveFileLock::try_take(Path::new(&file))
+        .map_err(|error| napi::Error::from_reason(format!("{file}: {error}")))?;
     Ok(lock.map(|lock| FileLock(Some(lock))))
 }

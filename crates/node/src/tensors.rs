@@ -7,14 +7,17 @@ use napi::bindgen_prelude::{Either, Either3, Uint8ArraySlice};
 use napi_derive::napi;
 use nereid_backend_worker::UntypedInput;
 use nereid_backend_worker::guest::ServerConnection;
-use nereid_engine::{CancelToken, DecodedRequest, FrontEndRequest, Model, RequestTarget, ResponseSink};
+use nereid_engine::{
+    CancelToken, FrontEndRequest, LoadedModelVersion, RequestTargetAndOrigin, RequestWithCallbacks,
+    StreamedResponseCallback,
+};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, StringElementIter, Tensor, push_string};
 use nereid_wire::{Parameters, Request, RequestContext, RequestedOutput, Response, decode_elements};
 
 use crate::handle::EngineHandle;
-use crate::ticket::{ReplyChannel, Ticket};
-use crate::values::CopiedBytes;
+use crate::ticket::{AsyncCallTicket, TicketResultSender};
+use crate::values::BytesCopiedToJs;
 
 #[napi(object, object_to_js = false)]
 pub struct TensorRequest<'env> {
@@ -66,7 +69,7 @@ pub struct OutputTensor {
     pub datatype: String,
     pub shape: Vec<f64>,
     #[napi(ts_type = "ArrayBuffer | string[] | ArrayBuffer[]")]
-    pub data: Either3<CopiedBytes, Vec<String>, Vec<CopiedBytes>>,
+    pub data: Either3<BytesCopiedToJs, Vec<String>, Vec<BytesCopiedToJs>>,
 }
 
 #[napi]
@@ -80,7 +83,7 @@ impl EngineHandle {
         version: Option<String>,
         request: TensorRequest,
         streams: bool,
-    ) -> Ticket<TensorResponse, TensorResponse> {
+    ) -> AsyncCallTicket<TensorResponse, TensorResponse> {
         let is_model = self.is_model;
         self.begin(|engine, reply| {
             let TensorRequest { id, traceparent, inputs, outputs, priority, timeout_microseconds, parameters } =
@@ -90,8 +93,8 @@ impl EngineHandle {
             context.set_timeout(timeout_microseconds as u64);
             context.extend(parameters.as_deref().map(Parameters::from_json).transpose()?.unwrap_or_default())?;
             let inputs = inputs.into_iter().map(InputTensor::copy).collect::<Result<_>>()?;
-            let inner = RequestTarget { traceparent, ..RequestTarget::internal(model, version) };
-            let target = if is_model { inner } else { RequestTarget { protocol: "library", ..inner } };
+            let inner = RequestTargetAndOrigin { traceparent, ..RequestTargetAndOrigin::internal(model, version) };
+            let target = if is_model { inner } else { RequestTargetAndOrigin { protocol: "library", ..inner } };
             let exchange = TensorRequestAdapter { inputs, outputs, context, streams, reply };
             match engine.server.get() {
                 Some(server) => exchange.forward(server, target).map(Some),
@@ -155,12 +158,12 @@ struct TensorRequestAdapter {
     outputs: Vec<OutputRequest>,
     context: RequestContext,
     streams: bool,
-    reply: ReplyChannel<TensorResponse, TensorResponse>,
+    reply: TicketResultSender<TensorResponse, TensorResponse>,
 }
 
 impl TensorRequestAdapter {
     /// Sends the request to the server from an isolated model's worker process, which has no other model.
-    fn forward(mut self, server: &Arc<ServerConnection>, target: RequestTarget) -> Result<CancelToken> {
+    fn forward(mut self, server: &Arc<ServerConnection>, target: RequestTargetAndOrigin) -> Result<CancelToken> {
         let mut request = self.take_head();
         let mut untyped = Vec::new();
         for input in self.inputs.drain(..) {
@@ -173,7 +176,7 @@ impl TensorRequestAdapter {
         }
         let response_sink = self.response_sink().ok();
         let reply = Box::new(move |outcome| self.reply(outcome));
-        Ok(server.infer(target, DecodedRequest { request, response_sink, reply }, untyped))
+        Ok(server.infer(target, RequestWithCallbacks { request, response_sink, reply }, untyped))
     }
 
     /// Takes all of the request but its inputs.
@@ -197,7 +200,7 @@ impl FrontEndRequest for TensorRequestAdapter {
         self.inputs.iter().map(size).sum()
     }
 
-    fn decode(&mut self, model: &Model) -> Result<Request> {
+    fn decode(&mut self, model: &LoadedModelVersion) -> Result<Request> {
         let decode = |input: CopiedInput| {
             let planned = model.plan().inputs.iter().map(|it| &it.tensor).find(|it| *it.name == input.name);
             input.decode(planned.map(|tensor| tensor.datatype), "input")
@@ -205,7 +208,7 @@ impl FrontEndRequest for TensorRequestAdapter {
         Ok(Request { inputs: self.inputs.drain(..).map(decode).collect::<Result<_>>()?, ..self.take_head() })
     }
 
-    fn response_sink(&mut self) -> Result<ResponseSink> {
+    fn response_sink(&mut self) -> Result<StreamedResponseCallback> {
         if !self.streams {
             return Err(Error::unsupported("the model is decoupled, and may answer many times; call stream()"));
         }
@@ -240,9 +243,9 @@ pub(crate) fn to_js(
     let convert = |(name, tensor): (Arc<str>, Tensor)| {
         let strings = StringElementIter::new(tensor.data());
         let data = if tensor.datatype() != DataType::Bytes {
-            Either3::A(CopiedBytes(tensor.data().clone()))
+            Either3::A(BytesCopiedToJs(tensor.data().clone()))
         } else if is_binary(&name) {
-            Either3::C(strings.map(|element| CopiedBytes(tensor.data().slice_ref(element))).collect())
+            Either3::C(strings.map(|element| BytesCopiedToJs(tensor.data().slice_ref(element))).collect())
         } else {
             let texts = strings.map(|element| str::from_utf8(element).map(String::from)).collect::<Result<_, _>>();
             Either3::B(texts.map_err(|_| Error::invalid(not_text(&name)))?)

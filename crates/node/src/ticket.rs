@@ -8,7 +8,7 @@ use napi::sys;
 use nereid_backend::ResponseReceipt;
 use nereid_status::Result;
 
-use crate::outbox::{DeliveryKind, Outbox};
+use crate::outbox::{DeliveryKind, JsResultQueue};
 
 /// A value that any thread can hand to JavaScript.
 pub(crate) trait SendableToJs: ToNapiValue + Send + 'static {}
@@ -18,21 +18,21 @@ impl<T: ToNapiValue + Send + 'static> SendableToJs for T {}
 /// Identifies a call that will end with a `T` or a failure, and may stream `Part`s before that.
 ///
 /// JavaScript gets a number, which `binding-header.d.ts` brands with the same types. A ticket comes only from the
-/// [`ReplyChannel`] that sends its result, so the declared type cannot differ from what is sent.
-pub struct Ticket<T, Part = ()> {
+/// [`TicketResultSender`] that sends its result, so the declared type cannot differ from what is sent.
+pub struct AsyncCallTicket<T, Part = ()> {
     pub(crate) id: u32,
     types: PhantomData<fn() -> (T, Part)>,
 }
 
-impl<T, Part> Clone for Ticket<T, Part> {
+impl<T, Part> Clone for AsyncCallTicket<T, Part> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T, Part> Copy for Ticket<T, Part> {}
+impl<T, Part> Copy for AsyncCallTicket<T, Part> {}
 
-impl<T, Part> ToNapiValue for Ticket<T, Part> {
+impl<T, Part> ToNapiValue for AsyncCallTicket<T, Part> {
     unsafe fn to_napi_value(env: sys::napi_env, ticket: Self) -> napi::Result<sys::napi_value> {
         // SAFETY: the caller's environment is passed on as it came.
         unsafe { u32::to_napi_value(env, ticket.id) }
@@ -40,23 +40,23 @@ impl<T, Part> ToNapiValue for Ticket<T, Part> {
 }
 
 /// Sends one ticket's result, from any thread.
-pub(crate) struct ReplyChannel<T, Part = ()> {
-    outbox: Arc<Outbox>,
-    ticket: Ticket<T, Part>,
+pub(crate) struct TicketResultSender<T, Part = ()> {
+    outbox: Arc<JsResultQueue>,
+    ticket: AsyncCallTicket<T, Part>,
 }
 
-impl<T, Part> Clone for ReplyChannel<T, Part> {
+impl<T, Part> Clone for TicketResultSender<T, Part> {
     fn clone(&self) -> Self {
         Self { outbox: Arc::clone(&self.outbox), ticket: self.ticket }
     }
 }
 
-impl<T: SendableToJs, Part: SendableToJs> ReplyChannel<T, Part> {
-    pub(crate) fn new(outbox: Arc<Outbox>, id: u32) -> Self {
-        Self { outbox, ticket: Ticket { id, types: PhantomData } }
+impl<T: SendableToJs, Part: SendableToJs> TicketResultSender<T, Part> {
+    pub(crate) fn new(outbox: Arc<JsResultQueue>, id: u32) -> Self {
+        Self { outbox, ticket: AsyncCallTicket { id, types: PhantomData } }
     }
 
-    pub(crate) fn ticket(&self) -> Ticket<T, Part> {
+    pub(crate) fn ticket(&self) -> AsyncCallTicket<T, Part> {
         self.ticket
     }
 

@@ -8,9 +8,9 @@ use napi::{check_status, sys};
 use nereid_tensor::Bytes;
 
 /// Bytes that are copied into a new `ArrayBuffer`. Users' code only ever gets bytes this way.
-pub struct CopiedBytes(pub(crate) Bytes);
+pub struct BytesCopiedToJs(pub(crate) Bytes);
 
-impl ToNapiValue for CopiedBytes {
+impl ToNapiValue for BytesCopiedToJs {
     unsafe fn to_napi_value(env: sys::napi_env, Self(bytes): Self) -> napi::Result<sys::napi_value> {
         let mut data = ptr::null_mut();
         let mut value = ptr::null_mut();
@@ -61,9 +61,9 @@ impl FromNapiValue for Latin1String {
 }
 
 /// Bytes that JavaScript borrows as an `ArrayBuffer`, without a copy, until `release`. It must not write to them.
-pub struct LentBytes(pub(crate) Bytes);
+pub struct BytesLentToJs(pub(crate) Bytes);
 
-impl ToNapiValue for LentBytes {
+impl ToNapiValue for BytesLentToJs {
     unsafe fn to_napi_value(env: sys::napi_env, Self(bytes): Self) -> napi::Result<sys::napi_value> {
         unsafe extern "C" fn give_back(_: sys::napi_env, _: *mut c_void, owner: *mut c_void) {
             // SAFETY: Node calls this once, with the box made below.

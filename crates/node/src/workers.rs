@@ -8,8 +8,8 @@ use napi_derive::napi;
 use nereid_backend_worker::{LaunchOptions, WorkerCommandLine};
 
 use crate::handle::EngineHandle;
-use crate::scripts::slot::{InstanceThreadSlot, ModelKey};
-use crate::ticket::Ticket;
+use crate::scripts::slot::{JsThreadSlot, ModelKey};
+use crate::ticket::AsyncCallTicket;
 
 /// As `nereid_backend_worker::LaunchOptions`, with its `WorkerCommandLine`.
 #[napi(object)]
@@ -55,7 +55,7 @@ impl EngineHandle {
     pub fn why_instances_not_ready(&self, name: String, version: String) -> Option<String> {
         let engine = self.engine().ok()?;
         let of_runtime = engine.catalog.find(&name, Some(&version)).ok()?.why_not_ready();
-        of_runtime.or_else(|| InstanceThreadSlot::why_not_ready(&ModelKey { engine: engine.id, name, version }))
+        of_runtime.or_else(|| JsThreadSlot::why_not_ready(&ModelKey { engine: engine.id, name, version }))
     }
 
     #[napi(catch_unwind)]
@@ -65,7 +65,7 @@ impl EngineHandle {
 
     /// The ticket's value is the reason, or null if the model is ready.
     #[napi(catch_unwind)]
-    pub fn why_workers_not_ready(&mut self, name: String, version: String) -> Ticket<Option<String>> {
+    pub fn why_workers_not_ready(&mut self, name: String, version: String) -> AsyncCallTicket<Option<String>> {
         self.spawn(move |engine| Ok(engine.workers.why_not_ready(&name, &version)))
     }
 }

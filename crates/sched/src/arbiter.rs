@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// A named resource that the rate limiter counts, on one GPU or, if `gpu` is `None`, on the host.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Resource {
+pub struct ResourceKey {
     pub name: String,
     pub gpu: Option<u32>,
 }
@@ -12,7 +12,7 @@ pub struct Resource {
 /// An amount of one resource: what an instance needs, or what is available.
 #[derive(Clone, Debug)]
 pub struct ResourceAmount {
-    pub resource: Resource,
+    pub resource: ResourceKey,
     pub count: u32,
 }
 
@@ -26,12 +26,12 @@ pub struct ResourceClaim {
 
 /// The error for a claim that needs more of a resource than its whole supply.
 #[derive(Debug)]
-pub struct ResourceShortage {
+pub struct ResourceShortageError {
     pub need: ResourceAmount,
     pub supply: u32,
 }
 
-/// Identifies one instance's claim in an [`ResourceArbiter`].
+/// Identifies one instance's claim in a [`ResourceArbiter`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClaimId(u64);
 
@@ -56,7 +56,7 @@ struct RegisteredInstance {
 #[derive(Default)]
 pub struct ResourceArbiter {
     /// The configured supplies. One with no GPU is also the default for each GPU that has none of its own.
-    supplies: BTreeMap<Resource, u32>,
+    supplies: BTreeMap<ResourceKey, u32>,
     claimants: BTreeMap<ClaimId, RegisteredInstance>,
     next_id: u64,
     /// The `pass` of the latest grant. An instance that was idle resumes from here, so idling earns no credit.
@@ -69,10 +69,10 @@ impl ResourceArbiter {
     }
 
     /// Registers an instance's claim. It fails if the claim exceeds a configured supply.
-    pub fn join(&mut self, claim: ResourceClaim) -> Result<ClaimId, ResourceShortage> {
+    pub fn join(&mut self, claim: ResourceClaim) -> Result<ClaimId, ResourceShortageError> {
         for need in &claim.needs {
             if let Some(supply) = self.configured_supply(&need.resource).filter(|&supply| supply < need.count) {
-                return Err(ResourceShortage { need: need.clone(), supply });
+                return Err(ResourceShortageError { need: need.clone(), supply });
             }
         }
         self.next_id += 1;
@@ -126,7 +126,7 @@ impl ResourceArbiter {
         self.claimants.iter().filter(move |(_, claimant)| claimant.state == state)
     }
 
-    fn free(&self, resource: &Resource) -> u32 {
+    fn free(&self, resource: &ResourceKey) -> u32 {
         let count = |claimant: &RegisteredInstance| {
             claimant.claim.needs.iter().find(|need| need.resource == *resource).map(|n| n.count)
         };
@@ -135,8 +135,8 @@ impl ResourceArbiter {
         self.in_state(GrantState::Granted).filter_map(|(_, claimant)| count(claimant)).fold(supply, u32::saturating_sub)
     }
 
-    fn configured_supply(&self, resource: &Resource) -> Option<u32> {
-        let anywhere = || self.supplies.get(&Resource { gpu: None, ..resource.clone() });
+    fn configured_supply(&self, resource: &ResourceKey) -> Option<u32> {
+        let anywhere = || self.supplies.get(&ResourceKey { gpu: None, ..resource.clone() });
         self.supplies.get(resource).or_else(anywhere).copied()
     }
 }
@@ -146,7 +146,7 @@ mod tests {
     use super::*;
 
     fn need(name: &str, gpu: Option<u32>, count: u32) -> ResourceAmount {
-        ResourceAmount { resource: Resource { name: name.into(), gpu }, count }
+        ResourceAmount { resource: ResourceKey { name: name.into(), gpu }, count }
     }
 
     fn join(arbiter: &mut ResourceArbiter, need: ResourceAmount, priority: u32) -> ClaimId {

@@ -6,26 +6,26 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use crate::adaptive_lifo::AdaptiveLifo;
-use crate::fair_clock::FairClock;
-use crate::run_time::RunTimeEstimator;
+use crate::fair_clock::FairQueueVirtualClock;
+use crate::run_time::BatchWorkLimitEstimator;
 use crate::shape_queues::{QueueSortKey, ShapeQueues};
 use crate::{BatchPolicy, RequestId, TimeoutAction};
 
 /// The properties of a request that decide how it is queued and batched.
 #[derive(Clone, Debug)]
-pub struct RequestInfo<K> {
+pub struct RequestBatchingInfo<K> {
     /// Only requests with equal keys share a batch.
     pub key: K,
     pub rows: usize,
     /// What one row costs to run, such as its number of tokens.
     pub row_size: usize,
-    /// Whether the request can come back through [`Batcher::push_parts`] if it is too large for one batch.
+    /// Whether the request can come back through [`DynamicBatcher::push_parts`] if it is too large for one batch.
     pub is_divisible: bool,
     pub priority: u64,
     pub timeout: Option<Duration>,
 }
 
-impl<K> RequestInfo<K> {
+impl<K> RequestBatchingInfo<K> {
     /// A request of one row, with no priority or timeout.
     pub const fn one_row(key: K) -> Self {
         Self { key, rows: 1, row_size: 1, is_divisible: false, priority: 0, timeout: None }
@@ -83,7 +83,7 @@ pub enum BatchPoll<T> {
 
 /// A queued request.
 struct QueueEntry<K, T> {
-    info: RequestInfo<K>,
+    info: RequestBatchingInfo<K>,
     rank: QueueSortKey,
     /// Whether this is a whole request that is served in one turn, and not a long request or a part.
     is_short: bool,
@@ -94,15 +94,15 @@ struct QueueEntry<K, T> {
 
 /// The dynamic batcher: one model's request queue. `K` is the batching key and `T` the caller's payload. Each payload
 /// that is pushed comes out exactly once: in a batch, expired or cancelled.
-pub struct Batcher<K, T> {
+pub struct DynamicBatcher<K, T> {
     policy: BatchPolicy,
     entries: FxHashMap<RequestId, QueueEntry<K, T>>,
     queues: ShapeQueues<K>,
     expiries: BTreeSet<(Instant, RequestId)>,
     /// The number of unstarted requests at each priority level.
     level_sizes: BTreeMap<u64, usize>,
-    fair_clock: FairClock,
-    run_time: RunTimeEstimator,
+    fair_clock: FairQueueVirtualClock,
+    run_time: BatchWorkLimitEstimator,
     lifo: AdaptiveLifo,
     /// The requests that are ranked newest first, in order of arrival. Some may have left the queue since.
     lifo_ranked: VecDeque<RequestId>,
@@ -116,7 +116,7 @@ enum BatchReadiness {
     WaitUntil(Option<Instant>),
 }
 
-impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
+impl<K: Hash + Eq + Clone, T> DynamicBatcher<K, T> {
     pub fn new(policy: BatchPolicy) -> Self {
         Self {
             policy,
@@ -124,8 +124,8 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
             queues: ShapeQueues::new(),
             expiries: BTreeSet::new(),
             level_sizes: BTreeMap::new(),
-            fair_clock: FairClock::default(),
-            run_time: RunTimeEstimator::default(),
+            fair_clock: FairQueueVirtualClock::default(),
+            run_time: BatchWorkLimitEstimator::default(),
             lifo: AdaptiveLifo::default(),
             lifo_ranked: VecDeque::new(),
             last_close_reason: BatchCloseReason::default(),
@@ -159,7 +159,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         }
     }
 
-    /// Whether [`Batcher::poll`] would return a batch.
+    /// Whether [`DynamicBatcher::poll`] would return a batch.
     pub fn is_due(&self, now: Instant) -> bool {
         self.choose(now).is_ok()
     }
@@ -167,7 +167,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
     pub fn push(
         &mut self,
         now: Instant,
-        info: RequestInfo<K>,
+        info: RequestBatchingInfo<K>,
         payload: T,
     ) -> Result<RequestId, (ExceededQueueLimit, T)> {
         let level = self.policy.level(info.priority);
@@ -182,7 +182,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         let id = self.new_id();
         self.restore_fifo(now);
         if self.entries.is_empty() {
-            self.fair_clock = FairClock::default();
+            self.fair_clock = FairQueueVirtualClock::default();
         }
         let is_short = !info.is_divisible || self.fits_one_batch(info.rows, info.work());
         let tag = if is_short { self.fair_clock.tag_short() } else { self.fair_clock.tag_long(info.work()) };
@@ -198,11 +198,11 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
     /// Queues the parts of a request that has just come out in a batch, having first been pushed at `arrived`. They keep
     /// its place, but if they are too much for one batch they take turns with other requests. The request has started,
     /// so no timeout or size limit applies.
-    pub fn push_parts(&mut self, arrived: Instant, parts: Vec<(RequestInfo<K>, T)>) -> Vec<RequestId> {
+    pub fn push_parts(&mut self, arrived: Instant, parts: Vec<(RequestBatchingInfo<K>, T)>) -> Vec<RequestId> {
         let rows = parts.iter().map(|(info, _)| info.rows).sum();
         let is_short = self.fits_one_batch(rows, parts.iter().map(|(info, _)| info.work()).sum());
         let mut work_before = 0;
-        let push = |(info, payload): (RequestInfo<K>, T)| {
+        let push = |(info, payload): (RequestBatchingInfo<K>, T)| {
             let id = self.new_id();
             let tag = self.fair_clock.tag_part(if is_short { 0 } else { work_before });
             let rank = QueueSortKey::new(self.policy.level(info.priority), tag, id).started();
@@ -278,7 +278,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         self.ids().into_iter().filter_map(|id| self.cancel(id)).collect()
     }
 
-    /// The earliest queue timeout, which is when to call [`Batcher::expire`].
+    /// The earliest queue timeout, which is when to call [`DynamicBatcher::expire`].
     pub fn next_expiry(&self) -> Option<Instant> {
         self.expiries.first().map(|&(at, _)| at)
     }
@@ -299,7 +299,7 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         rejected
     }
 
-    /// Forms a batch. Call it only when an instance can take one, and after [`Batcher::expire`].
+    /// Forms a batch. Call it only when an instance can take one, and after [`DynamicBatcher::expire`].
     ///
     /// Shapes are tried in the order of their first requests, so a common shape cannot starve a rare one.
     pub fn poll(&mut self, now: Instant) -> BatchPoll<T> {
@@ -309,8 +309,8 @@ impl<K: Hash + Eq + Clone, T> Batcher<K, T> {
         }
     }
 
-    /// Like [`Batcher::poll`], for a busy instance that would only stage the batch. A batch that could still grow stays
-    /// queued, since it could not start any sooner, unless other requests wait behind it.
+    /// Like [`DynamicBatcher::poll`], for a busy instance that would only stage the batch. A batch that could still
+    /// grow stays queued, since it could not start any sooner, unless other requests wait behind it.
     pub fn poll_ahead(&mut self, now: Instant) -> BatchPoll<T> {
         match self.choose(now) {
             Ok(batch) if batch.len() == self.entries.len() && !self.is_complete(&batch) => BatchPoll::Wait(None),

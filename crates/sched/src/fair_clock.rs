@@ -13,7 +13,7 @@ const TICKS_PER_UNIT: u64 = 1024;
 
 /// The virtual time of one queue.
 #[derive(Default)]
-pub(crate) struct FairClock {
+pub(crate) struct FairQueueVirtualClock {
     now: u64,
     /// The tag of the request that led the latest batch.
     latest_start: u64,
@@ -21,7 +21,7 @@ pub(crate) struct FairClock {
     finish_tags: [u64; MAX_INTERLEAVED],
 }
 
-impl FairClock {
+impl FairQueueVirtualClock {
     pub(crate) fn tag_short(&self) -> u64 {
         self.now
     }

@@ -1,7 +1,7 @@
 //! Decides which requests run together, and when. Nothing here has a thread, a lock or a clock: the caller passes
 //! the time in, acts on what comes out, and sleeps until the next deadline.
 //!
-//! [`Batcher`] queues requests and forms batches under a [`BatchPolicy`], and [`SequenceBatcher`] does so for
+//! [`DynamicBatcher`] queues requests and forms batches under a [`BatchPolicy`], and [`SequenceBatcher`] does so for
 //! a stateful model. [`partition`] divides a request's rows into parts. [`ReorderBuffer`] puts responses back in
 //! request order. [`ResourceArbiter`] shares rate-limited resources among instances. [`BatchSizeStabilizer`] picks
 //! batch sizes for a runtime that is slow to change between them.
@@ -18,13 +18,13 @@ mod sequence_batcher;
 mod shape_queues;
 mod size_stabilizer;
 
-pub use arbiter::{ClaimId, Resource, ResourceAmount, ResourceArbiter, ResourceClaim, ResourceShortage};
-pub use batcher::{BatchCloseReason, BatchPoll, Batcher, ExceededQueueLimit, RequestInfo};
-pub use partition::{PartLimits, RowGroup, partition};
+pub use arbiter::{ClaimId, ResourceAmount, ResourceArbiter, ResourceClaim, ResourceKey, ResourceShortageError};
+pub use batcher::{BatchCloseReason, BatchPoll, DynamicBatcher, ExceededQueueLimit, RequestBatchingInfo};
+pub use partition::{RequestPartLimits, RowGroup, partition};
 pub use policy::{BatchPolicy, QueuePolicy, TimeoutAction};
 pub use reorder_buffer::ReorderBuffer;
 pub use sequence_batcher::{
-    ScheduledRequest, SequenceBatcher, SequenceError, SequencePolicy, SequenceRequestInfo, SequenceSlot,
+    ScheduledSequenceRequest, SequenceBatcher, SequenceEnqueueError, SequencePolicy, SequenceRequestInfo, SequenceSlot,
 };
 pub use shape_queues::RequestId;
 pub use size_stabilizer::BatchSizeStabilizer;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 /// The limits on one part of a request. A row that exceeds them alone is still a part.
 #[derive(Clone, Copy, Debug)]
-pub struct PartLimits {
+pub struct RequestPartLimits {
     pub max_rows: usize,
     /// The most work: rows times the size of the largest.
     pub max_work: usize,
@@ -22,7 +22,7 @@ pub struct RowGroup {
 }
 
 /// Groups rows of the given sizes, largest first. Rows of one size keep their order.
-pub fn partition(row_sizes: &[usize], limits: PartLimits) -> Vec<RowGroup> {
+pub fn partition(row_sizes: &[usize], limits: RequestPartLimits) -> Vec<RowGroup> {
     let mut order: Vec<usize> = (0..row_sizes.len()).collect();
     order.sort_by_key(|&row| Reverse(row_sizes[row]));
     let mut groups: Vec<RowGroup> = Vec::new();

@@ -18,23 +18,23 @@ const LATEST_WEIGHT: f64 = 0.125;
 
 /// Estimates the most work that a batch may have. Work is rows times the size of a row, such as tokens.
 #[derive(Default)]
-pub(crate) struct RunTimeEstimator {
+pub(crate) struct BatchWorkLimitEstimator {
     /// The timings of the smallest batches so far, and of the largest.
-    extremes: Option<(SizeClassTiming, SizeClassTiming)>,
+    extremes: Option<(SizeClassMeanTime, SizeClassMeanTime)>,
     mean_seconds: f64,
     mean_work: f64,
 }
 
 /// The mean run time of batches whose work lies between the same two powers of two.
 #[derive(Clone, Copy)]
-struct SizeClassTiming {
+struct SizeClassMeanTime {
     class: u32,
     seconds: f64,
 }
 
-impl RunTimeEstimator {
+impl BatchWorkLimitEstimator {
     pub(crate) fn record(&mut self, work: usize, time: Duration) {
-        let latest = SizeClassTiming { class: work.max(1).ilog2(), seconds: time.as_secs_f64() };
+        let latest = SizeClassMeanTime { class: work.max(1).ilog2(), seconds: time.as_secs_f64() };
         let (smallest, largest) = self.extremes.get_or_insert((latest, latest));
         // A larger batch that is quicker shows that the smallest were timed badly, as a model's cold first run is.
         if latest.class < smallest.class || (latest.class > smallest.class && latest.seconds < smallest.seconds) {

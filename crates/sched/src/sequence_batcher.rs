@@ -37,7 +37,7 @@ pub struct SequenceRequestInfo<I> {
 
 /// Why a request of a sequence was not queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SequenceError {
+pub enum SequenceEnqueueError {
     NotStarted,
     Full(ExceededQueueLimit),
 }
@@ -45,7 +45,7 @@ pub enum SequenceError {
 /// A sequence's request that has been chosen to run. The sequence runs no other until
 /// [`SequenceBatcher::finish`] is called with its `slot`.
 #[derive(Debug, PartialEq, Eq)]
-pub struct ScheduledRequest<T, S> {
+pub struct ScheduledSequenceRequest<T, S> {
     pub payload: T,
     pub slot: SequenceSlot,
     /// The state that the sequence's previous request left. `None` for a request that starts a sequence.
@@ -68,7 +68,7 @@ struct QueuedRequest<T> {
     payload: T,
 }
 
-struct Sequence<T, S> {
+struct SequenceQueue<T, S> {
     waiting: VecDeque<QueuedRequest<T>>,
     /// The sequence's slot, or `None` while it waits for one in the backlog.
     slot: Option<SequenceSlot>,
@@ -85,7 +85,7 @@ struct Sequence<T, S> {
 /// payload `T` comes out exactly once: in a batch, expired or cancelled.
 pub struct SequenceBatcher<I, T, S> {
     policy: SequencePolicy,
-    sequences: HashMap<I, Sequence<T, S>>,
+    sequences: HashMap<I, SequenceQueue<T, S>>,
     /// The sequence that holds each slot, indexed by instance and row.
     slots: Vec<Vec<Option<I>>>,
     backlog: VecDeque<I>,
@@ -133,14 +133,14 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
         now: Instant,
         info: SequenceRequestInfo<I>,
         payload: T,
-    ) -> Result<RequestId, (SequenceError, T)> {
+    ) -> Result<RequestId, (SequenceEnqueueError, T)> {
         let SequenceRequestInfo { sequence: name, starts, ends, session, timeout } = info;
         if !starts && !self.is_open(&name) {
-            return Err((SequenceError::NotStarted, payload));
+            return Err((SequenceEnqueueError::NotStarted, payload));
         }
         let limit = self.policy.max_sequences;
         if self.sequences.len() >= limit && !self.sequences.contains_key(&name) {
-            return Err((SequenceError::Full(ExceededQueueLimit::TooManySequences { limit }), payload));
+            return Err((SequenceEnqueueError::Full(ExceededQueueLimit::TooManySequences { limit }), payload));
         }
         let id = RequestId(self.next_id);
         self.next_id += 1;
@@ -148,7 +148,15 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
         let sequence = self.sequences.entry(name.clone()).or_insert_with(|| {
             self.backlog.push_back(name);
             let waiting = VecDeque::new();
-            Sequence { waiting, slot: None, is_running: false, is_open: true, session, state: None, free_since: now }
+            SequenceQueue {
+                waiting,
+                slot: None,
+                is_running: false,
+                is_open: true,
+                session,
+                state: None,
+                free_since: now,
+            }
         });
         let expires = timeout.and_then(|timeout| now.checked_add(timeout));
         self.timeouts += usize::from(expires.is_some());
@@ -202,7 +210,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
         now: Instant,
         instance: usize,
         key: impl Fn(&T, Option<&S>) -> K,
-    ) -> BatchPoll<ScheduledRequest<T, S>> {
+    ) -> BatchPoll<ScheduledSequenceRequest<T, S>> {
         match self.choose(now, instance, key) {
             Ok(rows) => {
                 BatchPoll::Run(rows.into_iter().map(|row| self.begin(SequenceSlot { instance, row })).collect())
@@ -232,7 +240,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
         names.filter_map(|name| Some((self.expiry(&self.sequences[name])?, name))).min_by_key(|&(at, _)| at)
     }
 
-    fn expiry(&self, sequence: &Sequence<T, S>) -> Option<Instant> {
+    fn expiry(&self, sequence: &SequenceQueue<T, S>) -> Option<Instant> {
         match sequence.slot {
             None => sequence.waiting.iter().filter_map(|request| request.expires).min(),
             Some(_) if sequence.is_running || !sequence.waiting.is_empty() => None,
@@ -273,7 +281,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
         Ok(rows)
     }
 
-    fn begin(&mut self, slot: SequenceSlot) -> ScheduledRequest<T, S> {
+    fn begin(&mut self, slot: SequenceSlot) -> ScheduledSequenceRequest<T, S> {
         let (_, sequence) = self.holder(slot);
         let QueuedRequest { id, starts, expires, payload, .. } =
             sequence.waiting.pop_front().expect("a chosen row has a request");
@@ -282,10 +290,10 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
         let state = sequence.state.clone();
         self.sequence_of.remove(&id);
         self.timeouts -= usize::from(expires.is_some());
-        ScheduledRequest { payload, slot, state }
+        ScheduledSequenceRequest { payload, slot, state }
     }
 
-    fn holder(&mut self, SequenceSlot { instance, row }: SequenceSlot) -> (I, &mut Sequence<T, S>) {
+    fn holder(&mut self, SequenceSlot { instance, row }: SequenceSlot) -> (I, &mut SequenceQueue<T, S>) {
         let name = self.slots[instance][row].clone().expect("a slot is held until its request has finished");
         let sequence = self.sequences.get_mut(&name).expect("a slot's holder exists");
         (name, sequence)
@@ -306,7 +314,7 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
     }
 
     fn remove_if_over(&mut self, name: &I) {
-        let Sequence { waiting, slot, is_running, is_open, .. } = &self.sequences[name];
+        let SequenceQueue { waiting, slot, is_running, is_open, .. } = &self.sequences[name];
         if *is_open || *is_running || !waiting.is_empty() {
             return;
         }

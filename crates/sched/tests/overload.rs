@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use nereid_sched::{BatchPolicy, BatchPoll, Batcher, RequestInfo};
+use nereid_sched::{BatchPolicy, BatchPoll, DynamicBatcher, RequestBatchingInfo};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -22,7 +22,7 @@ struct Outcome {
 
 fn simulate(batch_size: usize, load: f64, timeouts: &[u64], uses_lifo: bool) -> Outcome {
     let start = Instant::now();
-    let mut batcher = Batcher::new(BatchPolicy { max_batch_size: batch_size, ..BatchPolicy::default() });
+    let mut batcher = DynamicBatcher::new(BatchPolicy { max_batch_size: batch_size, ..BatchPolicy::default() });
     let mut callers = Vec::new();
     let mut departures = BTreeSet::new();
     let mut waiting = BTreeSet::new();
@@ -34,7 +34,7 @@ fn simulate(batch_size: usize, load: f64, timeouts: &[u64], uses_lifo: bool) -> 
         let now = start + Duration::from_millis(time);
         while (callers.len() as f64) < load * (batch_size as u64 * (time + 1)) as f64 / BATCH_MS as f64 {
             let caller = callers.len();
-            let offer = RequestInfo::one_row(());
+            let offer = RequestBatchingInfo::one_row(());
             callers.push((time, batcher.push(now, offer, caller).unwrap()));
             waiting.insert(caller);
             if caller % PATIENT_EVERY != 0 {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use nereid_sched::{
-    BatchPolicy, BatchPoll, Batcher, QueuePolicy, ReorderBuffer, RequestId, RequestInfo, TimeoutAction,
+    BatchPolicy, BatchPoll, DynamicBatcher, QueuePolicy, ReorderBuffer, RequestBatchingInfo, RequestId, TimeoutAction,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -16,14 +16,14 @@ use proptest::{collection, option};
 #[derive(Clone, Debug)]
 struct Caller {
     gap: Duration,
-    offer: RequestInfo<u8>,
+    offer: RequestBatchingInfo<u8>,
     leaves_after: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
 struct Waiting {
     id: RequestId,
-    offer: RequestInfo<u8>,
+    offer: RequestBatchingInfo<u8>,
     level: u64,
     arrived: Instant,
     expires: Option<Instant>,
@@ -38,7 +38,7 @@ struct Instance {
 
 struct Simulation {
     policy: BatchPolicy,
-    batcher: Batcher<u8, usize>,
+    batcher: DynamicBatcher<u8, usize>,
     reorder_buffer: ReorderBuffer<usize>,
     now: Instant,
     waiting: BTreeMap<usize, Waiting>,
@@ -142,7 +142,7 @@ impl Simulation {
     fn run(policy: BatchPolicy, callers: Vec<Caller>, speeds: Vec<Duration>) {
         let now = Instant::now();
         let mut world = Self {
-            batcher: Batcher::new(policy.clone()),
+            batcher: DynamicBatcher::new(policy.clone()),
             policy,
             reorder_buffer: ReorderBuffer::default(),
             now,
@@ -235,7 +235,7 @@ prop_compose! {
         timeout in option::weighted(0.2, micros(1..400)),
         leaves_after in option::weighted(0.15, micros(0..300)),
     ) -> Caller {
-        Caller { gap, offer: RequestInfo { rows, priority, timeout, ..RequestInfo::one_row(key) }, leaves_after }
+        Caller { gap, offer: RequestBatchingInfo { rows, priority, timeout, ..RequestBatchingInfo::one_row(key) }, leaves_after }
     }
 }
 
@@ -258,8 +258,8 @@ proptest! {
         policy = BatchPolicy { default_queue: QueuePolicy::default(), level_queues: BTreeMap::new(), ..policy };
         let delay = policy.max_delay;
         let mut now = Instant::now();
-        let mut batcher = Batcher::new(policy);
-        let offer = |key: bool| RequestInfo::one_row(key);
+        let mut batcher = DynamicBatcher::new(policy);
+        let offer = |key: bool| RequestBatchingInfo::one_row(key);
         for rare in (0..=ahead).map(|index| index == ahead) {
             batcher.push(now, offer(rare), rare).unwrap();
         }

@@ -4,7 +4,9 @@
 
 use std::time::{Duration, Instant};
 
-use nereid_sched::{BatchPolicy, BatchPoll, Batcher, PartLimits, QueuePolicy, RequestInfo, partition};
+use nereid_sched::{
+    BatchPolicy, BatchPoll, DynamicBatcher, QueuePolicy, RequestBatchingInfo, RequestPartLimits, partition,
+};
 use proptest::collection;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -23,9 +25,17 @@ struct Queued {
 }
 
 impl Queued {
-    fn with_info(self) -> (RequestInfo<usize>, Self) {
+    fn with_info(self) -> (RequestBatchingInfo<usize>, Self) {
         let Self { rows, length, .. } = self;
-        (RequestInfo { rows, row_size: length, is_divisible: rows > 1, ..RequestInfo::one_row(length / 8) }, self)
+        (
+            RequestBatchingInfo {
+                rows,
+                row_size: length,
+                is_divisible: rows > 1,
+                ..RequestBatchingInfo::one_row(length / 8)
+            },
+            self,
+        )
     }
 }
 
@@ -42,7 +52,7 @@ struct Caller {
 }
 
 struct Simulation {
-    batcher: Batcher<usize, Queued>,
+    batcher: DynamicBatcher<usize, Queued>,
     now: Instant,
     callers: Vec<Caller>,
     /// The rows and the tokens, with padding, of each batch that has run.
@@ -52,7 +62,7 @@ struct Simulation {
 impl Simulation {
     fn new(policy: BatchPolicy, requests: impl IntoIterator<Item = Vec<usize>>) -> Self {
         let callers = requests.into_iter().map(|lengths| Caller { lengths, ..Caller::default() }).collect();
-        let batcher = Batcher::new(BatchPolicy { max_batch_size: MAX_ROWS, ..policy });
+        let batcher = DynamicBatcher::new(BatchPolicy { max_batch_size: MAX_ROWS, ..policy });
         let mut simulation = Self { batcher, now: Instant::now(), callers, batches: Vec::new() };
         (0..simulation.callers.len()).for_each(|caller| simulation.send(caller));
         simulation
@@ -76,7 +86,7 @@ impl Simulation {
         let BatchPoll::Run(taken) = self.batcher.poll(self.now) else { panic!("callers are waiting") };
         let (batch, divided): (Vec<_>, Vec<_>) = taken.into_iter().partition(|it| it.is_part || it.rows == 1);
         for Queued { caller, .. } in divided {
-            let limits = PartLimits { max_rows: MAX_ROWS, max_work: self.batcher.max_work(), max_padding: 4 };
+            let limits = RequestPartLimits { max_rows: MAX_ROWS, max_work: self.batcher.max_work(), max_padding: 4 };
             let groups = partition(&self.callers[caller].lengths, limits).into_iter();
             let parts = groups.map(|it| Queued { caller, rows: it.rows.len(), length: it.row_size, is_part: true });
             self.batcher.push_parts(self.now, parts.map(Queued::with_info).collect());
@@ -129,7 +139,7 @@ proptest! {
         max_work in 1..4000_usize,
         max_padding in 0..500_usize,
     ) {
-        let groups = partition(&sizes, PartLimits { max_rows, max_work, max_padding });
+        let groups = partition(&sizes, RequestPartLimits { max_rows, max_work, max_padding });
         for group in &groups {
             let work = group.rows.len() * group.row_size;
             let own: Vec<usize> = group.rows.iter().map(|&row| sizes[row]).collect();
@@ -217,7 +227,7 @@ proptest! {
 
 #[test]
 fn batches_are_not_cut_short_for_a_model_whose_time_does_not_grow_with_them() {
-    let mut batcher = Batcher::<(), ()>::new(BatchPolicy { bounds_run_time: true, ..BatchPolicy::default() });
+    let mut batcher = DynamicBatcher::<(), ()>::new(BatchPolicy { bounds_run_time: true, ..BatchPolicy::default() });
     for rows in [1, 2, 64, 1, 30] {
         batcher.record_run(rows, Duration::from_millis(500));
         assert_eq!(batcher.max_work(), usize::MAX);
@@ -226,7 +236,7 @@ fn batches_are_not_cut_short_for_a_model_whose_time_does_not_grow_with_them() {
 
 #[test]
 fn a_slow_first_run_does_not_loosen_the_bound_for_good() {
-    let mut batcher = Batcher::<(), ()>::new(BatchPolicy { bounds_run_time: true, ..BatchPolicy::default() });
+    let mut batcher = DynamicBatcher::<(), ()>::new(BatchPolicy { bounds_run_time: true, ..BatchPolicy::default() });
     batcher.record_run(3, Duration::from_secs(1));
     for tokens in [16, 400].repeat(40) {
         batcher.record_run(tokens, run_time(tokens));
@@ -237,10 +247,13 @@ fn a_slow_first_run_does_not_loosen_the_bound_for_good() {
 #[test]
 fn a_request_that_has_started_is_past_the_queues_limit_and_timeout() {
     let default_queue = QueuePolicy { timeout: Some(TIME_PER_RUN), max_size: Some(1), ..Default::default() };
-    let mut batcher = Batcher::new(BatchPolicy { default_queue, ..BatchPolicy::default() });
+    let mut batcher = DynamicBatcher::new(BatchPolicy { default_queue, ..BatchPolicy::default() });
     let now = Instant::now();
-    batcher.push_parts(now, vec![(RequestInfo::one_row(()), "first part"), (RequestInfo::one_row(()), "second part")]);
-    batcher.push(now, RequestInfo::one_row(()), "whole").unwrap();
+    batcher.push_parts(
+        now,
+        vec![(RequestBatchingInfo::one_row(()), "first part"), (RequestBatchingInfo::one_row(()), "second part")],
+    );
+    batcher.push(now, RequestBatchingInfo::one_row(()), "whole").unwrap();
     assert_eq!((batcher.unstarted(), batcher.len()), (1, 3));
     assert_eq!(batcher.expire(now + TIME_PER_RUN), ["whole"]);
 }

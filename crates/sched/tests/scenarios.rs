@@ -4,26 +4,26 @@
 use std::time::{Duration, Instant};
 
 use nereid_sched::{
-    BatchCloseReason, BatchPolicy, BatchPoll, Batcher, ExceededQueueLimit, QueuePolicy, RequestId, RequestInfo,
-    TimeoutAction,
+    BatchCloseReason, BatchPolicy, BatchPoll, DynamicBatcher, ExceededQueueLimit, QueuePolicy, RequestBatchingInfo,
+    RequestId, TimeoutAction,
 };
 
 const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-const ROW: RequestInfo<char> = RequestInfo::one_row('a');
+const ROW: RequestBatchingInfo<char> = RequestBatchingInfo::one_row('a');
 
 /// A batcher with a simulated clock. Each request's payload is its number, counted from 0.
 struct Queue {
-    batcher: Batcher<char, usize>,
+    batcher: DynamicBatcher<char, usize>,
     now: Instant,
     offered: usize,
 }
 
 impl Queue {
     fn new(policy: BatchPolicy) -> Self {
-        Self { batcher: Batcher::new(policy), now: Instant::now(), offered: 0 }
+        Self { batcher: DynamicBatcher::new(policy), now: Instant::now(), offered: 0 }
     }
 
     fn of_eight(preferred: &[usize], max_delay: Duration, queued: usize) -> Self {
@@ -34,12 +34,12 @@ impl Queue {
         queue
     }
 
-    fn push(&mut self, offer: RequestInfo<char>) -> Result<RequestId, ExceededQueueLimit> {
+    fn push(&mut self, offer: RequestBatchingInfo<char>) -> Result<RequestId, ExceededQueueLimit> {
         self.offered += 1;
         self.batcher.push(self.now, offer, self.offered - 1).map_err(|(refusal, _)| refusal)
     }
 
-    fn push_all(&mut self, offers: impl IntoIterator<Item = RequestInfo<char>>) {
+    fn push_all(&mut self, offers: impl IntoIterator<Item = RequestBatchingInfo<char>>) {
         for offer in offers {
             self.push(offer).unwrap();
         }
@@ -100,14 +100,14 @@ fn an_expired_delay_outranks_preferred_sizes() {
 #[test]
 fn alternating_shapes_batch_by_shape() {
     let mut queue = Queue::of_eight(&[], ms(0), 0);
-    queue.push_all("ababab".chars().map(|key| RequestInfo { key, ..ROW }));
+    queue.push_all("ababab".chars().map(|key| RequestBatchingInfo { key, ..ROW }));
     assert_eq!(queue.batches(), [[0, 2, 4], [1, 3, 5]]);
 }
 
 #[test]
 fn a_request_that_does_not_fit_is_not_overtaken() {
     let mut queue = Queue::of_eight(&[], ms(5), 0);
-    queue.push_all([5, 4, 1].map(|rows| RequestInfo { rows, ..ROW }));
+    queue.push_all([5, 4, 1].map(|rows| RequestBatchingInfo { rows, ..ROW }));
     assert_eq!(queue.batches(), [[0]]);
     queue.after(ms(5));
     assert_eq!(queue.batches(), [[1, 2]]);
@@ -116,14 +116,14 @@ fn a_request_that_does_not_fit_is_not_overtaken() {
 #[test]
 fn higher_levels_go_first_and_unknown_levels_take_the_default() {
     let mut queue = Queue::new(BatchPolicy { priority_levels: 3, default_level: 2, ..BatchPolicy::default() });
-    queue.push_all([3, 0, 9, 1].map(|priority| RequestInfo { priority, ..ROW }));
+    queue.push_all([3, 0, 9, 1].map(|priority| RequestBatchingInfo { priority, ..ROW }));
     assert_eq!(queue.batches().concat(), [3, 1, 2, 0]);
 }
 
 #[test]
 fn a_request_timeout_holds_without_a_queue_policy() {
     let mut queue = Queue::new(BatchPolicy::default());
-    queue.push_all([RequestInfo { timeout: Some(ms(2)), ..ROW }, ROW]);
+    queue.push_all([RequestBatchingInfo { timeout: Some(ms(2)), ..ROW }, ROW]);
     assert_eq!(queue.batcher.next_expiry(), Some(queue.now + ms(2)));
     assert_eq!(queue.after(ms(2)), [0]);
     assert_eq!(queue.batches(), [[1]]);
@@ -134,7 +134,7 @@ fn a_request_may_shorten_the_policy_timeout_only_where_allowed() {
     for (allow_override, requested, expected) in [(true, 2, 2), (true, 20, 10), (false, 2, 10)] {
         let default_queue = QueuePolicy { timeout: Some(ms(10)), allow_override, ..QueuePolicy::default() };
         let mut queue = Queue::new(BatchPolicy { default_queue, ..BatchPolicy::default() });
-        queue.push_all([RequestInfo { timeout: Some(ms(requested)), ..ROW }]);
+        queue.push_all([RequestBatchingInfo { timeout: Some(ms(requested)), ..ROW }]);
         assert_eq!(queue.batcher.next_expiry(), Some(queue.now + ms(expected)));
     }
 }
@@ -145,7 +145,7 @@ fn a_delayed_request_falls_behind_its_level_but_not_the_next() {
     let level_queues = [(1, delay)].into();
     let mut queue =
         Queue::new(BatchPolicy { priority_levels: 2, default_level: 1, level_queues, ..BatchPolicy::default() });
-    queue.push_all([ROW, RequestInfo { priority: 2, ..ROW }]);
+    queue.push_all([ROW, RequestBatchingInfo { priority: 2, ..ROW }]);
     assert_eq!(queue.after(ms(1)), []);
     queue.push_all([ROW]);
     assert_eq!(queue.batches().concat(), [2, 0, 1]);
@@ -164,7 +164,7 @@ fn a_full_queue_refuses_until_a_request_leaves() {
 #[test]
 fn times_too_far_off_for_the_clock_never_come() {
     let mut queue = Queue::of_eight(&[], Duration::MAX, 0);
-    queue.push_all([RequestInfo { timeout: Some(Duration::MAX), ..ROW }]);
+    queue.push_all([RequestBatchingInfo { timeout: Some(Duration::MAX), ..ROW }]);
     assert_eq!((queue.batcher.poll(queue.now), queue.batcher.next_expiry()), (BatchPoll::Wait(None), None));
 }
 
@@ -175,14 +175,14 @@ fn a_busy_instance_leaves_a_lone_batch_to_grow() {
     queue.push_all([ROW, ROW]);
     assert_eq!(queue.batcher.poll_ahead(queue.now), BatchPoll::Run((0..8).collect()));
     assert_eq!(queue.batcher.poll_ahead(queue.now), BatchPoll::Wait(None));
-    queue.push_all([RequestInfo { key: 'b', ..ROW }]);
+    queue.push_all([RequestBatchingInfo { key: 'b', ..ROW }]);
     assert_eq!(queue.batcher.poll_ahead(queue.now), BatchPoll::Run(vec![8]));
     assert_eq!(queue.batches(), [[9]]);
 }
 
 #[test]
 fn a_batch_says_why_it_closed() {
-    let closing = |mut queue: Queue, offers: &[RequestInfo<char>]| {
+    let closing = |mut queue: Queue, offers: &[RequestBatchingInfo<char>]| {
         queue.push_all(offers.to_vec());
         queue.after(ms(5));
         assert!(matches!(queue.batcher.poll(queue.now), BatchPoll::Run(_)));
@@ -191,8 +191,14 @@ fn a_batch_says_why_it_closed() {
     assert_eq!(closing(Queue::new(BatchPolicy::default()), &[ROW, ROW]), BatchCloseReason::Unbatched);
     assert_eq!(closing(Queue::of_eight(&[], ms(0), 8), &[]), BatchCloseReason::Full);
     assert_eq!(closing(Queue::of_eight(&[2, 8], ms(0), 2), &[]), BatchCloseReason::Full);
-    assert_eq!(closing(Queue::of_eight(&[], ms(0), 5), &[RequestInfo { rows: 4, ..ROW }]), BatchCloseReason::Full);
-    assert_eq!(closing(Queue::of_eight(&[], ms(0), 2), &[RequestInfo { key: 'b', ..ROW }]), BatchCloseReason::Shape);
+    assert_eq!(
+        closing(Queue::of_eight(&[], ms(0), 5), &[RequestBatchingInfo { rows: 4, ..ROW }]),
+        BatchCloseReason::Full
+    );
+    assert_eq!(
+        closing(Queue::of_eight(&[], ms(0), 2), &[RequestBatchingInfo { key: 'b', ..ROW }]),
+        BatchCloseReason::Shape
+    );
     assert_eq!(closing(Queue::of_eight(&[], ms(5), 2), &[]), BatchCloseReason::Delay);
     assert_eq!(closing(Queue::of_eight(&[], ms(0), 2), &[]), BatchCloseReason::NoBacklog);
 }
@@ -201,7 +207,7 @@ fn a_batch_says_why_it_closed() {
 fn once_several_callers_leave_the_newest_go_first_within_their_level() {
     for (departures, order) in [(2, [1, 0, 2, 3]), (3, [1, 3, 2, 0])] {
         let mut queue = Queue::new(BatchPolicy { priority_levels: 2, default_level: 2, ..BatchPolicy::default() });
-        queue.push_all([ROW, RequestInfo { priority: 1, ..ROW }, ROW]);
+        queue.push_all([ROW, RequestBatchingInfo { priority: 1, ..ROW }, ROW]);
         (0..departures).for_each(|_| queue.batcher.record_abandoned(queue.now, ms(100)));
         queue.push_all([ROW]);
         assert_eq!(queue.batches().concat(), order);

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use nereid_sched::{
-    BatchPoll, RequestId, ScheduledRequest, SequenceBatcher, SequencePolicy, SequenceRequestInfo, SequenceSlot,
+    BatchPoll, RequestId, ScheduledSequenceRequest, SequenceBatcher, SequencePolicy, SequenceRequestInfo, SequenceSlot,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -63,7 +63,7 @@ struct Simulation {
     queue: SequenceBatcher<u8, usize, Vec<usize>>,
     now: Instant,
     sent: Vec<Sent>,
-    running: Vec<ScheduledRequest<usize, Vec<usize>>>,
+    running: Vec<ScheduledSequenceRequest<usize, Vec<usize>>>,
     /// Where each request ran.
     slots: HashMap<usize, SequenceSlot>,
     done: BTreeSet<usize>,
@@ -86,7 +86,7 @@ impl Simulation {
             }
             Event::Poll(instance) => self.poll(instance % self.policy.instances),
             Event::Finish(index) if !self.running.is_empty() => {
-                let ScheduledRequest { payload, slot, state } = self.running.remove(index % self.running.len());
+                let ScheduledSequenceRequest { payload, slot, state } = self.running.remove(index % self.running.len());
                 self.queue.finish(self.now, slot, Some([state.unwrap_or_default(), vec![payload]].concat()));
                 self.settle(vec![payload]);
             }
@@ -117,7 +117,7 @@ impl Simulation {
             assert_eq!(&scheduled.state.clone().unwrap_or_default(), history);
             let later = |(other, _): (&usize, _)| *other > scheduled.payload && self.sent[*other].sequence == *sequence;
             assert!(!self.slots.iter().any(later));
-            let clashes = |other: &ScheduledRequest<usize, _>| {
+            let clashes = |other: &ScheduledSequenceRequest<usize, _>| {
                 other.slot == scheduled.slot || self.sent[other.payload].sequence == *sequence
             };
             assert!(!self.running.iter().any(clashes));

@@ -12,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The category of an error, which decides its HTTP and gRPC status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Code {
+pub enum ErrorCode {
     InvalidArgument,
     NotFound,
     AlreadyExists,
@@ -22,10 +22,10 @@ pub enum Code {
     Internal,
 }
 
-impl Code {
-    /// The code with this [`Code::name`], or `Internal` if there is none.
+impl ErrorCode {
+    /// The code with this [`ErrorCode::name`], or `Internal` if there is none.
     pub fn named(name: &str) -> Self {
-        use Code::*;
+        use ErrorCode::*;
         let codes = [InvalidArgument, NotFound, AlreadyExists, Unavailable, Unsupported, Cancelled];
         codes.into_iter().find(|code| code.name() == name).unwrap_or(Internal)
     }
@@ -49,7 +49,7 @@ impl Code {
 /// `Display` gives the whole text that clients and logs see: the message, then the help.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
-    pub code: Code,
+    pub code: ErrorCode,
     /// What went wrong, without the help.
     pub message: String,
     /// Boxed, since few errors have any and every `Result` pays for the size.
@@ -65,28 +65,28 @@ pub struct ErrorDetails {
 
 impl Error {
     #[cold]
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), details: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
-        Self::new(Code::InvalidArgument, message)
+        Self::new(ErrorCode::InvalidArgument, message)
     }
 
     pub fn unavailable(message: impl Into<String>) -> Self {
-        Self::new(Code::Unavailable, message)
+        Self::new(ErrorCode::Unavailable, message)
     }
 
     pub fn unsupported(message: impl Into<String>) -> Self {
-        Self::new(Code::Unsupported, message)
+        Self::new(ErrorCode::Unsupported, message)
     }
 
     pub fn cancelled() -> Self {
-        Self::new(Code::Cancelled, "the request was cancelled")
+        Self::new(ErrorCode::Cancelled, "the request was cancelled")
     }
 
     pub fn internal(message: impl Into<String>) -> Self {
-        Self::new(Code::Internal, message)
+        Self::new(ErrorCode::Internal, message)
     }
 
     /// Prefixes the message with `subject`, such as a tensor's name, and keeps the rest.
@@ -115,7 +115,7 @@ impl Error {
     /// Puts an error together from the parts in which it crossed to another process or language.
     pub fn from_parts(code: &str, message: String, reason: Option<String>, help: Option<String>) -> Self {
         let details = (reason.is_some() || help.is_some()).then(|| Box::new(ErrorDetails { reason, help }));
-        Self { code: Code::named(code), message, details }
+        Self { code: ErrorCode::named(code), message, details }
     }
 
     pub fn reason(&self) -> Option<&str> {

@@ -10,8 +10,8 @@ use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, Retry
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::failure::{Failure, FailureKind};
-use crate::transport::TransportConnector;
+use crate::failure::{StorageError, StorageErrorKind};
+use crate::transport::InspectingClientConnector;
 
 /// The most concurrent listings, and separately downloads, so that listings never wait behind downloads.
 const REQUESTS_AT_ONCE: usize = 16;
@@ -26,7 +26,7 @@ const RETRIES: RetryConfig = RetryConfig {
 
 /// A cloud storage service.
 #[derive(Clone, Copy, Debug)]
-pub enum Provider {
+pub enum CloudProvider {
     S3,
     Google,
     Azure,
@@ -65,15 +65,15 @@ impl BucketClient {
     /// Opens a bucket. `settings` are `object_store`'s, by name. `roots` is PEM, trusted besides the system's
     /// certificates.
     ///
-    /// With `credentials_timeout`, credentials are fetched now, and it fails with `FailureKind::Denied`
+    /// With `credentials_timeout`, credentials are fetched now, and it fails with `StorageErrorKind::Denied`
     /// if none come in time.
     pub async fn open(
-        provider: Provider,
+        provider: CloudProvider,
         settings: impl IntoIterator<Item = (String, String)>,
         roots: &str,
         credentials_timeout: Option<Duration>,
-    ) -> Result<Self, Failure> {
-        let unusable = |error: object_store::Error| Failure { cause: FailureKind::Settings, ..error.into() };
+    ) -> Result<Self, StorageError> {
+        let unusable = |error: object_store::Error| StorageError { cause: StorageErrorKind::Settings, ..error.into() };
         let client = ClientOptions::new().with_timeout_disabled().with_read_timeout(READ_TIMEOUT);
         let roots = Certificate::from_pem_bundle(roots.as_bytes()).map_err(unusable)?;
         let client = roots.into_iter().fold(client, ClientOptions::with_root_certificate);
@@ -85,25 +85,25 @@ impl BucketClient {
                 for (name, value) in settings {
                     builder = builder.with_config(name.parse().map_err(unusable)?, value);
                 }
-                let store = builder.with_http_connector(TransportConnector).build().map_err(unusable)?;
+                let store = builder.with_http_connector(InspectingClientConnector).build().map_err(unusable)?;
                 if let Some(credentials_timeout) = credentials_timeout
                     && !matches!(timeout(credentials_timeout, store.credentials().get_credential()).await, Ok(Ok(_)))
                 {
-                    return Err(Failure::new(FailureKind::Denied, "this machine has no identity"));
+                    return Err(StorageError::new(StorageErrorKind::Denied, "this machine has no identity"));
                 }
                 Box::new(store)
             }};
         }
         let store: Box<dyn ListableObjectStore> = match provider {
-            Provider::S3 => build!(AmazonS3Builder),
-            Provider::Google => build!(GoogleCloudStorageBuilder),
-            Provider::Azure => build!(MicrosoftAzureBuilder),
+            CloudProvider::S3 => build!(AmazonS3Builder),
+            CloudProvider::Google => build!(GoogleCloudStorageBuilder),
+            CloudProvider::Azure => build!(MicrosoftAzureBuilder),
         };
         Ok(Self { store, downloads: Semaphore::new(REQUESTS_AT_ONCE), listings: Semaphore::new(REQUESTS_AT_ONCE) })
     }
 
     /// Lists all keys that begin with `prefix`: at any depth if `is_deep`, and otherwise up to their next slash.
-    pub async fn list(&self, prefix: &str, is_deep: bool) -> Result<Listing, Failure> {
+    pub async fn list(&self, prefix: &str, is_deep: bool) -> Result<Listing, StorageError> {
         let _permit = self.listings.acquire().await;
         let mut options = PaginatedListOptions {
             delimiter: (!is_deep).then_some("/".into()),

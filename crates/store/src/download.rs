@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 
 use crate::bucket::{BucketClient, ObjectInfo};
 use crate::checksum::Checksum;
-use crate::failure::{Failure, FailureKind};
+use crate::failure::{StorageError, StorageErrorKind};
 
 /// The modification time set on every downloaded file, in seconds since the epoch, so that a later write can be
 /// detected.
@@ -42,30 +42,30 @@ impl BucketClient {
         wanted: Vec<DownloadRequest>,
         checks: bool,
         received: &AtomicU64,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), StorageError> {
         let one = |DownloadRequest { object, file }| async move {
-            let download = || Download { bucket: self, object: &object, received, checksum: OnceLock::new() };
+            let download = || ActiveDownload { bucket: self, object: &object, received, checksum: OnceLock::new() };
             let mut result = download().run(&file, checks).await;
-            if let Err(Failure { cause: FailureKind::Corrupt, .. }) = result {
+            if let Err(StorageError { cause: StorageErrorKind::Corrupt, .. }) = result {
                 received.fetch_sub(object.size, Ordering::Relaxed);
                 result = download().run(&file, checks).await;
             }
-            result.map_err(|failure| Failure { key: Some(object.key.clone()), ..failure })
+            result.map_err(|failure| StorageError { key: Some(object.key.clone()), ..failure })
         };
         stream::iter(wanted).map(Ok).try_for_each_concurrent(FILES_AT_ONCE, one).await
     }
 }
 
 /// The download of one object.
-struct Download<'a> {
+struct ActiveDownload<'a> {
     bucket: &'a BucketClient,
     object: &'a ObjectInfo,
     received: &'a AtomicU64,
     checksum: OnceLock<Checksum>,
 }
 
-impl Download<'_> {
-    async fn run(self, file: &Path, checks: bool) -> Result<(), Failure> {
+impl ActiveDownload<'_> {
+    async fn run(self, file: &Path, checks: bool) -> Result<(), StorageError> {
         let size = self.object.size;
         let partial = file.with_extension("part");
         File::create(&partial)?;
@@ -74,9 +74,11 @@ impl Download<'_> {
         match stream::iter(starts).map(Ok).try_for_each_concurrent(PARTS_AT_ONCE, part).await {
             Ok(()) => {}
             // An empty object that is missing is a folder marker, whose final slash the listing dropped.
-            Err(Failure { cause: FailureKind::Missing, .. }) if size == 0 => return Ok(fs::create_dir_all(file)?),
-            Err(failure @ Failure { cause: FailureKind::Missing, .. }) => {
-                return Err(Failure { cause: FailureKind::Changed, ..failure });
+            Err(StorageError { cause: StorageErrorKind::Missing, .. }) if size == 0 => {
+                return Ok(fs::create_dir_all(file)?);
+            }
+            Err(failure @ StorageError { cause: StorageErrorKind::Missing, .. }) => {
+                return Err(StorageError { cause: StorageErrorKind::Changed, ..failure });
             }
             Err(failure) => return Err(failure),
         }
@@ -87,32 +89,33 @@ impl Download<'_> {
                 && !checksum.matches(&written)?
             {
                 let problem = format!("what arrived does not have the {} that the store gives", checksum.name());
-                return Err(Failure::new(FailureKind::Corrupt, problem));
+                return Err(StorageError::new(StorageErrorKind::Corrupt, problem));
             }
             written.set_modified(UNIX_EPOCH + Duration::from_secs(DOWNLOAD_MTIME.into()))?;
             Ok(written.sync_all()?)
         };
         // The rename is not on the blocking thread: that runs on after a cancellation, when another download may have
         // the path.
-        spawn_blocking(finalize).await.map_err(|error| Failure::new(FailureKind::Disk, error))??;
+        spawn_blocking(finalize).await.map_err(|error| StorageError::new(StorageErrorKind::Disk, error))??;
         Ok(fs::rename(partial, file)?)
     }
 
     /// Downloads one byte range. Once `object_store` runs out of retries, it tries again for as long as each try makes
     /// progress.
-    async fn part(&self, partial: &Path, mut left: Range<u64>) -> Result<(), Failure> {
+    async fn part(&self, partial: &Path, mut left: Range<u64>) -> Result<(), StorageError> {
         let _permit = self.bucket.downloads.acquire().await;
         let file = File::options().write(true).open(partial)?;
         loop {
             let before = left.start;
             match self.request(&file, &mut left).await {
-                Err(Failure { cause: FailureKind::Unavailable, .. }) if left.start > before && !left.is_empty() => {}
+                Err(StorageError { cause: StorageErrorKind::Unavailable, .. })
+                    if left.start > before && !left.is_empty() => {}
                 result => return result,
             }
         }
     }
 
-    async fn request(&self, file: &File, left: &mut Range<u64>) -> Result<(), Failure> {
+    async fn request(&self, file: &File, left: &mut Range<u64>) -> Result<(), StorageError> {
         let ObjectInfo { key, size, tag, .. } = self.object;
         let options = GetOptions {
             range: (*left != (0..*size)).then(|| left.clone().into()),
@@ -124,7 +127,7 @@ impl Download<'_> {
         let response = self.bucket.store.get_opts(&key, options).await?;
         if response.meta.size != *size {
             let problem = format!("it has {} bytes, and was listed with {size}", response.meta.size);
-            return Err(Failure::new(FailureKind::Changed, problem));
+            return Err(StorageError::new(StorageErrorKind::Changed, problem));
         }
         if let Some(checksum) = response.extensions.get() {
             self.checksum.get_or_init(|| *checksum);
@@ -138,8 +141,8 @@ impl Download<'_> {
         if left.start == left.end {
             return Ok(());
         }
-        Err(Failure::new(
-            FailureKind::Unavailable,
+        Err(StorageError::new(
+            StorageErrorKind::Unavailable,
             format!("a part ended at byte {} instead of {}", left.start, left.end),
         ))
     }

@@ -3,11 +3,11 @@
 use std::error::Error;
 use std::{fmt, io, iter};
 
-use crate::transport::ErrorResponse;
+use crate::transport::PermanentHttpError;
 
 /// The category of a storage error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FailureKind {
+pub enum StorageErrorKind {
     /// The settings are invalid, or the credentials are malformed.
     Settings,
     Denied,
@@ -27,8 +27,8 @@ pub enum FailureKind {
 
 /// An error from listing or downloading.
 #[derive(Debug)]
-pub struct Failure {
-    pub cause: FailureKind,
+pub struct StorageError {
+    pub cause: StorageErrorKind,
     pub message: String,
     /// The object that was being downloaded.
     pub key: Option<String>,
@@ -36,37 +36,37 @@ pub struct Failure {
     pub region: Option<String>,
 }
 
-impl Failure {
-    pub fn new(cause: FailureKind, message: impl fmt::Display) -> Self {
+impl StorageError {
+    pub fn new(cause: StorageErrorKind, message: impl fmt::Display) -> Self {
         Self { cause, message: message.to_string(), key: None, region: None }
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for StorageError {
     fn from(error: io::Error) -> Self {
-        Self::new(FailureKind::Disk, error)
+        Self::new(StorageErrorKind::Disk, error)
     }
 }
 
 /// Keeps only the innermost error, since the outer ones print the request's URL, which may hold a signature.
-impl From<object_store::Error> for Failure {
+impl From<object_store::Error> for StorageError {
     fn from(error: object_store::Error) -> Self {
         use object_store::path::Error::{BadSegment, EmptySegment};
         if let object_store::Error::InvalidPath { source: BadSegment { path, .. } | EmptySegment { path } } = &error {
-            return Self::new(FailureKind::BadKey, format!("the key {path:?} cannot be a file's path"));
+            return Self::new(StorageErrorKind::BadKey, format!("the key {path:?} cannot be a file's path"));
         }
         let outermost: &(dyn Error + 'static) = &error;
         let innermost = iter::successors(Some(outermost), |&error| error.source()).last().unwrap_or(outermost);
-        let Some(response) = innermost.downcast_ref::<ErrorResponse>() else {
-            return Self::new(FailureKind::Unavailable, innermost);
+        let Some(response) = innermost.downcast_ref::<PermanentHttpError>() else {
+            return Self::new(StorageErrorKind::Unavailable, innermost);
         };
         let cause = match response.status.as_u16() {
-            400 if response.summary.starts_with("InvalidBucketName") => FailureKind::Missing,
-            400 if response.summary.starts_with("InvalidResourceName") => FailureKind::Missing,
-            400 | 401 | 403 | 409 => FailureKind::Denied,
-            404 => FailureKind::Missing,
-            412 | 416 => FailureKind::Changed,
-            _ => FailureKind::Unavailable,
+            400 if response.summary.starts_with("InvalidBucketName") => StorageErrorKind::Missing,
+            400 if response.summary.starts_with("InvalidResourceName") => StorageErrorKind::Missing,
+            400 | 401 | 403 | 409 => StorageErrorKind::Denied,
+            404 => StorageErrorKind::Missing,
+            412 | 416 => StorageErrorKind::Changed,
+            _ => StorageErrorKind::Unavailable,
         };
         Self { region: response.region.clone(), ..Self::new(cause, response) }
     }

@@ -1,8 +1,8 @@
 //! Lists and downloads objects from S3, Google Cloud Storage and Azure, and never writes to them.
 //!
 //! A [`BucketClient`] is opened with settings that are already decided: URLs, the choice of credentials and the layout
-//! of the cache are the caller's. Its futures run on [`runtime`], and dropping one cancels it. A [`Lock`] lets
-//! processes share a cache.
+//! of the cache are the caller's. Its futures run on [`runtime`], and dropping one cancels it. An [`ExclusiveFileLock`]
+//! lets processes share a cache.
 
 mod bucket;
 mod checksum;
@@ -16,10 +16,10 @@ use std::sync::LazyLock;
 
 use tokio::runtime::{Builder, Runtime};
 
-pub use bucket::{BucketClient, Listing, ObjectInfo, Provider};
+pub use bucket::{BucketClient, CloudProvider, Listing, ObjectInfo};
 pub use download::{DOWNLOAD_MTIME, DownloadRequest};
-pub use failure::{Failure, FailureKind};
-pub use lock::Lock;
+pub use failure::{StorageError, StorageErrorKind};
+pub use lock::ExclusiveFileLock;
 
 /// The tokio runtime for storage, started on first use. It runs only transfers, so a blocking write delays no
 /// inference.

@@ -4,11 +4,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 /// An exclusive file lock, released on drop or when its process dies. The holder may remove the file.
-pub struct Lock {
+pub struct ExclusiveFileLock {
     _file: File,
 }
 
-impl Lock {
+impl ExclusiveFileLock {
     /// Takes the lock, creating the file if need be. `None` if this process or another already holds it.
     pub fn try_take(path: &Path) -> io::Result<Option<Self>> {
         let file = File::options().append(true).create(true).open(path)?;

@@ -13,41 +13,41 @@ use crate::checksum::Checksum;
 
 /// An HTTP error response that a retry would not change.
 #[derive(Debug)]
-pub(crate) struct ErrorResponse {
+pub(crate) struct PermanentHttpError {
     pub(crate) status: StatusCode,
     pub(crate) region: Option<String>,
     host: String,
     pub(crate) summary: String,
 }
 
-impl fmt::Display for ErrorResponse {
+impl fmt::Display for PermanentHttpError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let separator = if self.summary.is_empty() { "" } else { ": " };
         write!(f, "{} answered {}{separator}{}", self.host, self.status, self.summary)
     }
 }
 
-impl std::error::Error for ErrorResponse {}
+impl std::error::Error for PermanentHttpError {}
 
-/// Makes `object_store` send its requests through [`Transport`].
+/// Makes `object_store` send its requests through [`ResponseInspectingClient`].
 #[derive(Debug)]
-pub(crate) struct TransportConnector;
+pub(crate) struct InspectingClientConnector;
 
-impl HttpConnector for TransportConnector {
+impl HttpConnector for InspectingClientConnector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         // Installing fails only if a crypto provider is installed already.
         #[allow(deprecated, reason = "the other provider needs a second library of C and assembly")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        Ok(HttpClient::new(Transport(ReqwestConnector::default().connect(options)?)))
+        Ok(HttpClient::new(ResponseInspectingClient(ReqwestConnector::default().connect(options)?)))
     }
 }
 
 /// An HTTP client that records each response's checksum, and strips secrets from error bodies.
 #[derive(Debug)]
-struct Transport(HttpClient);
+struct ResponseInspectingClient(HttpClient);
 
 #[async_trait]
-impl HttpService for Transport {
+impl HttpService for ResponseInspectingClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let host = request.uri().host().unwrap_or_default().to_owned();
         let (mut head, body) = self.0.execute(request).await?.into_parts();
@@ -63,7 +63,7 @@ impl HttpService for Transport {
             return Ok(HttpResponse::from_parts(head, summary.into()));
         }
         let region = head.headers.get("x-amz-bucket-region").and_then(|value| value.to_str().ok()).map(str::to_owned);
-        Err(HttpError::new(HttpErrorKind::Unknown, ErrorResponse { status, region, host, summary }))
+        Err(HttpError::new(HttpErrorKind::Unknown, PermanentHttpError { status, region, host, summary }))
     }
 }
 

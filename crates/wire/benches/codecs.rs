@@ -2,13 +2,14 @@
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use nereid_tensor::Bytes;
-use nereid_wire::{Limits, Response, decode_request, encode_response};
+use nereid_wire::{RequestSizeLimits, Response, decode_request, encode_response};
 
 fn image_as_json(criterion: &mut Criterion) {
     let values: Vec<f32> = (0..3 * 224 * 224).map(|index| (index as f32 * 0.618_034).sin()).collect();
     let data = serde_json::to_string(&values).expect("floats serialise");
     let body = format!(r#"{{"inputs":[{{"name":"x","datatype":"FP32","shape":[3,224,224],"data":{data}}}]}}"#);
-    let decode = || decode_request(body.as_bytes(), Bytes::new(), &Limits::default()).expect("the request is valid");
+    let decode =
+        || decode_request(body.as_bytes(), Bytes::new(), &RequestSizeLimits::default()).expect("the request is valid");
     let (mut request, format) = decode();
     let outputs = vec![("y".into(), request.inputs.remove(0).1)];
     let response = Response { model_name: "m".into(), model_version: 1, outputs, ..Response::default() };

@@ -7,8 +7,8 @@ use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 
 use crate::{
-    EncodedResponse, ExpectedInput, Limits, ReplyFormat, Request, Response, decode_request, encode_response, generate,
-    predict,
+    EncodedResponse, ExpectedInput, Request, RequestSizeLimits, Response, V2ReplyOptions, decode_request,
+    encode_response, generate, predict,
 };
 
 // Each limit is some hundreds of microseconds of work, beside which a hand-off to another thread is cheap.
@@ -129,7 +129,7 @@ impl RequestBody {
         self,
         dialect: BodyFormat,
         model: &impl ModelInputLookup,
-        limits: &Limits,
+        limits: &RequestSizeLimits,
     ) -> Result<(Request, ResponseEncoder)> {
         let (request, encoding) = match dialect {
             BodyFormat::Generate | BodyFormat::GenerateStream => {
@@ -150,9 +150,9 @@ impl RequestBody {
         Ok((request, ResponseEncoder(encoding)))
     }
 
-    fn decode_v2(self, model: &impl ModelInputLookup, limits: &Limits) -> Result<(Request, ReplyFormat)> {
+    fn decode_v2(self, model: &impl ModelInputLookup, limits: &RequestSizeLimits) -> Result<(Request, V2ReplyOptions)> {
         match self.json_length {
-            Some(0) => Ok((model.raw_request(self.binary.into())?, ReplyFormat::all_binary())),
+            Some(0) => Ok((model.raw_request(self.binary.into())?, V2ReplyOptions::all_binary())),
             Some(length) if length > self.json.len() => Err(Error::invalid(format!(
                 "Inference-Header-Content-Length is {length}, but the whole body has {} bytes",
                 self.json.len()
@@ -168,13 +168,13 @@ pub struct ResponseEncoder(ResponseEncoding);
 
 #[derive(Clone)]
 enum ResponseEncoding {
-    V2(ReplyFormat),
+    V2(V2ReplyOptions),
     Generate { id: String, as_event: bool },
     Predict(predict::PredictLayout),
 }
 
 /// How a dialect carries the responses of a decoupled model, which may send any number.
-pub enum StreamingMode {
+pub enum DecoupledResponseMode {
     /// Each response is sent as it comes, written by this encoder.
     EachResponse(ResponseEncoder),
     /// The model must send exactly one, which a [`SingleResponseCollector`] keeps until the request ends.
@@ -197,16 +197,16 @@ impl ResponseEncoder {
     }
 
     /// How a decoupled model's responses are sent. Fails if the dialect cannot carry them.
-    pub fn streaming(&self) -> Result<StreamingMode> {
+    pub fn streaming(&self) -> Result<DecoupledResponseMode> {
         match &self.0 {
             ResponseEncoding::V2(format) if format.is_final => {
-                Ok(StreamingMode::EachResponse(Self(ResponseEncoding::V2(ReplyFormat {
+                Ok(DecoupledResponseMode::EachResponse(Self(ResponseEncoding::V2(V2ReplyOptions {
                     is_final: false,
                     ..format.clone()
                 }))))
             }
-            ResponseEncoding::Generate { as_event: true, .. } => Ok(StreamingMode::EachResponse(self.clone())),
-            ResponseEncoding::Generate { .. } => Ok(StreamingMode::SingleResponse),
+            ResponseEncoding::Generate { as_event: true, .. } => Ok(DecoupledResponseMode::EachResponse(self.clone())),
+            ResponseEncoding::Generate { .. } => Ok(DecoupledResponseMode::SingleResponse),
             _ => Err(Error::unsupported("HTTP end point doesn't support models with decoupled transaction policy")
                 .with_help("use generate_stream, the WebSocket or a gRPC stream")),
         }
@@ -226,7 +226,7 @@ impl ResponseEncoder {
     fn json_elements(&self, response: &Response) -> usize {
         match &self.0 {
             ResponseEncoding::V2(format) => format.json_elements(response),
-            _ => ReplyFormat::default().json_elements(response),
+            _ => V2ReplyOptions::default().json_elements(response),
         }
     }
 }

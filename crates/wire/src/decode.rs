@@ -6,14 +6,14 @@ use nereid_tensor::{Bytes, DataType, Shape, Tensor};
 use crate::encode::OutputEncoding;
 use crate::scanner::JsonScanner;
 use crate::{
-    Limits, MAX_RANK, ReplyFormat, Request, RequestedOutput, SharedMemoryInput, SharedMemoryParameters,
-    SharedMemoryRange, elements, number,
+    MAX_RANK, Request, RequestSizeLimits, RequestedOutput, SharedMemoryInput, SharedMemoryParameters,
+    SharedMemoryRange, V2ReplyOptions, elements, number,
 };
 
 /// Reads a request from its JSON and the binary tensors that followed it, which become slices of `binary`.
-pub fn decode_request(json: &[u8], binary: Bytes, limits: &Limits) -> Result<(Request, ReplyFormat)> {
+pub fn decode_request(json: &[u8], binary: Bytes, limits: &RequestSizeLimits) -> Result<(Request, V2ReplyOptions)> {
     let mut decoder =
-        RequestDecoder { request: Request::default(), format: ReplyFormat::default(), binary, limits: *limits };
+        RequestDecoder { request: Request::default(), format: V2ReplyOptions::default(), binary, limits: *limits };
     decoder.body(&mut JsonScanner::within(json, limits))?;
     decoder.format.id.clone_from(&decoder.request.context.id);
     Ok((decoder.request, decoder.format))
@@ -27,11 +27,11 @@ pub fn decode_elements(json: &str, datatype: DataType, shape: Shape) -> Result<T
 /// The state of decoding one v2 request.
 struct RequestDecoder {
     request: Request,
-    format: ReplyFormat,
+    format: V2ReplyOptions,
     /// The binary data that no input has taken yet.
     binary: Bytes,
     /// The request's limits. `max_bytes` is reduced by each input that is read.
-    limits: Limits,
+    limits: RequestSizeLimits,
 }
 
 impl RequestDecoder {
@@ -80,20 +80,20 @@ impl RequestDecoder {
     fn input(&mut self, json: &mut JsonScanner) -> Result<()> {
         let start = json.clone();
         let position = self.request.inputs.len() + self.request.shared_inputs.len();
-        let mut input = PartialInput::default();
+        let mut input = PartlyParsedInput::default();
         json.object(|json, key| input.member(json, key, self.limits.max_bytes))
             .and_then(|()| self.add(input))
             .map_err(|error| error.about(describe("input", start, position)))
     }
 
-    fn add(&mut self, input: PartialInput) -> Result<()> {
+    fn add(&mut self, input: PartlyParsedInput) -> Result<()> {
         let datatype = input.datatype.ok_or_else(|| missing("datatype"))?;
         let shape = input.shape.ok_or_else(|| missing("shape"))?;
         let name = input.name.ok_or_else(|| missing("name"))?;
         let is_json = input.data.is_some();
         let tensor = match (input.data, input.binary_size, input.window.finish()?) {
-            (Some(InputData::Read(tensor)), None, None) => tensor,
-            (Some(InputData::Postponed(mut json)), None, None) => {
+            (Some(DecodedOrDeferredData::Read(tensor)), None, None) => tensor,
+            (Some(DecodedOrDeferredData::Postponed(mut json)), None, None) => {
                 elements::read(&mut json, datatype, shape, self.limits.max_bytes)?
             }
             (None, Some(size), None) => Tensor::new(datatype, shape, self.claim_binary(size)?)?,
@@ -152,23 +152,23 @@ impl RequestDecoder {
 
 /// The members of one input's JSON object that have been read so far.
 #[derive(Default)]
-struct PartialInput<'a> {
+struct PartlyParsedInput<'a> {
     name: Option<String>,
     datatype: Option<DataType>,
     shape: Option<Shape>,
-    data: Option<InputData<'a>>,
+    data: Option<DecodedOrDeferredData<'a>>,
     binary_size: Option<usize>,
     window: SharedMemoryParameters,
 }
 
 /// An input's `data` member: already decoded, or a position to decode it from later.
-enum InputData<'a> {
+enum DecodedOrDeferredData<'a> {
     Read(Tensor),
     /// `data` came before the type or shape, as it does from clients that sort their keys.
     Postponed(JsonScanner<'a>),
 }
 
-impl<'a> PartialInput<'a> {
+impl<'a> PartlyParsedInput<'a> {
     fn member(&mut self, json: &mut JsonScanner<'a>, key: &str, max_bytes: usize) -> Result<()> {
         match key {
             // `data` may already have been decoded with the first type and shape, so a repeat is refused.
@@ -180,10 +180,11 @@ impl<'a> PartialInput<'a> {
             "shape" => self.shape = Some(shape(json).map_err(|error| error.about("'shape'"))?),
             "data" => {
                 if let (Some(datatype), Some(shape)) = (self.datatype, &self.shape) {
-                    self.data = Some(InputData::Read(elements::read(json, datatype, shape.clone(), max_bytes)?));
+                    self.data =
+                        Some(DecodedOrDeferredData::Read(elements::read(json, datatype, shape.clone(), max_bytes)?));
                 } else {
                     json.peek();
-                    self.data = Some(InputData::Postponed(json.clone()));
+                    self.data = Some(DecodedOrDeferredData::Postponed(json.clone()));
                     json.skip_value()?;
                 }
             }

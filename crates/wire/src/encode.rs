@@ -8,7 +8,7 @@ use crate::elements::{self, close_list, write_integer, write_string, write_text}
 
 /// How a request asked for its reply to be written.
 #[derive(Clone, Debug, Default)]
-pub struct ReplyFormat {
+pub struct V2ReplyOptions {
     pub(crate) id: String,
     pub(crate) binary_by_default: bool,
     /// The encoding of each output that the request named. `binary_by_default` does not apply to these.
@@ -25,7 +25,7 @@ pub(crate) enum OutputEncoding {
     Shared,
 }
 
-impl ReplyFormat {
+impl V2ReplyOptions {
     pub fn all_binary() -> Self {
         Self { binary_by_default: true, ..Self::default() }
     }
@@ -50,7 +50,7 @@ pub struct EncodedResponse {
     pub binary: Vec<Bytes>,
 }
 
-pub fn encode_response(response: &Response, format: &ReplyFormat) -> Result<EncodedResponse> {
+pub fn encode_response(response: &Response, format: &V2ReplyOptions) -> Result<EncodedResponse> {
     let mut encoded = EncodedResponse { json: Vec::with_capacity(512), binary: Vec::new() };
     let out = &mut encoded.json;
     open_reply(out, response, &format.id);

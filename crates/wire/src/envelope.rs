@@ -1,11 +1,11 @@
 use nereid_status::{Error, Result};
 
-use crate::Limits;
+use crate::RequestSizeLimits;
 use crate::scanner::JsonScanner;
 
 /// The top-level fields of a WebSocket message that are needed to route it, and to address an error about it.
 #[derive(Debug, Default)]
-pub struct WebSocketEnvelope {
+pub struct WebSocketRoutingFields {
     pub id: Option<String>,
     pub model_name: Option<String>,
     pub model_version: Option<String>,
@@ -16,9 +16,9 @@ pub struct WebSocketEnvelope {
     pub fault: Option<Error>,
 }
 
-impl WebSocketEnvelope {
+impl WebSocketRoutingFields {
     /// Reads a message's envelope. Tensors are skipped without parsing, so this is cheap even for a large message.
-    pub fn read(json: &[u8], limits: &Limits) -> Self {
+    pub fn read(json: &[u8], limits: &RequestSizeLimits) -> Self {
         let mut envelope = Self::default();
         let read = JsonScanner::within(json, limits).object(|json, key| envelope.member(json, key));
         envelope.fault = envelope.fault.or(read.err().map(|error| error.about("the message's JSON")));

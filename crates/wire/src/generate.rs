@@ -7,9 +7,9 @@ use crate::elements::{self, close_list, write_string};
 use crate::encode::open_reply;
 use crate::scanner::JsonScanner;
 use crate::spelling::{is_near, is_same_but_for_style};
-use crate::{ExpectedInput, Limits, Request, Response};
+use crate::{ExpectedInput, Request, RequestSizeLimits, Response};
 
-pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<Request> {
+pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &RequestSizeLimits) -> Result<Request> {
     let mut json = JsonScanner::within(json, limits);
     let mut request = Request::default();
     let mut max_bytes = limits.max_bytes;

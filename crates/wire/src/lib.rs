@@ -24,15 +24,17 @@ mod spelling;
 mod syntax_hints;
 mod truncation;
 
-pub use body::{BodyFormat, ModelInputLookup, RequestBody, ResponseEncoder, SingleResponseCollector, StreamingMode};
+pub use body::{
+    BodyFormat, DecoupledResponseMode, ModelInputLookup, RequestBody, ResponseEncoder, SingleResponseCollector,
+};
 pub use content_coding::ContentCoding;
 pub use context::{Parameter, Parameters, RequestContext, SequenceId};
 pub use decode::{decode_elements, decode_request};
 pub use decompress::Decompressor;
-pub use encode::{EncodedResponse, ReplyFormat, encode_response};
-pub use envelope::WebSocketEnvelope;
-pub use limits::Limits;
+pub use encode::{EncodedResponse, V2ReplyOptions, encode_response};
+pub use envelope::WebSocketRoutingFields;
+pub use limits::RequestSizeLimits;
 pub use message::{
-    ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, RunTimings, SharedMemoryInput, SharedMemoryParameters,
-    SharedMemoryRange, check_count,
+    ExecutionTimings, ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, SharedMemoryInput,
+    SharedMemoryParameters, SharedMemoryRange, check_count,
 };

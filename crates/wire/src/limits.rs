@@ -7,7 +7,7 @@ use crate::{Parameter, Request, SequenceId};
 
 /// The size limits that one request must keep to.
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct RequestSizeLimits {
     /// The most bytes, once decoded, of all tensors sent as JSON. They can take four times as much as their text.
     pub max_bytes: usize,
     /// The deepest nesting of JSON arrays and objects. The parser recurses, so keep it to about a thousand.
@@ -21,14 +21,14 @@ pub struct Limits {
 }
 
 /// By default only the nesting depth is limited, to protect the stack.
-impl Default for Limits {
+impl Default for RequestSizeLimits {
     fn default() -> Self {
         let none = usize::MAX;
         Self { max_bytes: none, max_depth: 100, max_elements: none, max_string_bytes: none, max_fields: none }
     }
 }
 
-impl Limits {
+impl RequestSizeLimits {
     /// Checks a decoded request against the limits, whichever protocol it came in.
     pub fn check(&self, request: &Request) -> Result<()> {
         self.check_fields(request)?;

@@ -90,7 +90,7 @@ pub struct Response {
     pub outputs: Vec<(Arc<str>, Tensor)>,
     pub parameters: Parameters,
     /// The timings of the execution. `None` if no model ran, as on a cache hit.
-    pub run: Option<RunTimings>,
+    pub run: Option<ExecutionTimings>,
 }
 
 impl Response {
@@ -107,7 +107,7 @@ impl Response {
 
 /// The timings and batch size of a request's execution, for traces and statistics.
 #[derive(Clone, Copy, Debug)]
-pub struct RunTimings {
+pub struct ExecutionTimings {
     pub queued: Instant,
     pub started: Instant,
     pub input: Duration,

@@ -10,7 +10,7 @@ use nereid_tensor::{DataType, Shape, StringElementIter, Tensor, show_shape};
 use crate::elements::{self, close_list, write_string, write_text};
 use crate::scanner::JsonScanner;
 use crate::spelling::is_near;
-use crate::{ExpectedInput, Limits, MAX_RANK, Parameters, Request, Response};
+use crate::{ExpectedInput, MAX_RANK, Parameters, Request, RequestSizeLimits, Response};
 
 /// Which of the v1 protocol's layouts a request used. Its response uses the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum PredictLayout {
     Columns,
 }
 
-pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &Limits) -> Result<(Request, PredictLayout)> {
+pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &RequestSizeLimits) -> Result<(Request, PredictLayout)> {
     let mut json = JsonScanner::within(json, limits);
     let mut request = Request::default();
     let mut layout = None;

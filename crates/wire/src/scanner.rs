@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use nereid_status::{Error, Result};
 
-use crate::Limits;
+use crate::RequestSizeLimits;
 use crate::limits::too_deep;
 use crate::syntax_hints::syntax_hint;
 
@@ -21,10 +21,10 @@ pub(crate) struct JsonScanner<'a> {
 
 impl<'a> JsonScanner<'a> {
     pub(crate) fn new(text: &'a [u8]) -> Self {
-        Self::within(text, &Limits::default())
+        Self::within(text, &RequestSizeLimits::default())
     }
 
-    pub(crate) fn within(text: &'a [u8], limits: &Limits) -> Self {
+    pub(crate) fn within(text: &'a [u8], limits: &RequestSizeLimits) -> Self {
         const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
         let at = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         Self { text, at, depth: 0, max_depth: limits.max_depth, shows_position: true }

@@ -1,11 +1,11 @@
 //! Each dialect, from the chunks of a body to the bytes of its responses.
 #![allow(clippy::unwrap_used)]
 
-use nereid_status::{Code, Result};
+use nereid_status::{ErrorCode, Result};
 use nereid_tensor::{Bytes, DataType, Tensor};
 use nereid_wire::{
-    BodyFormat, ExpectedInput, Limits, ModelInputLookup, Request, RequestBody, Response, ResponseEncoder,
-    SingleResponseCollector, StreamingMode,
+    BodyFormat, DecoupledResponseMode, ExpectedInput, ModelInputLookup, Request, RequestBody, RequestSizeLimits,
+    Response, ResponseEncoder, SingleResponseCollector,
 };
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ fn response(bytes: &[u8]) -> Response {
 fn decode(dialect: BodyFormat, chunks: &[&[u8]], json_length: Option<usize>) -> Result<(Request, ResponseEncoder)> {
     let mut body = RequestBody::new(0, json_length);
     chunks.iter().for_each(|chunk| body.append(chunk));
-    body.decode(dialect, &ByteModel, &Limits::default())
+    body.decode(dialect, &ByteModel, &RequestSizeLimits::default())
 }
 
 fn encoder(dialect: BodyFormat, json: &str) -> ResponseEncoder {
@@ -75,7 +75,7 @@ fn a_raw_request_gets_a_binary_response() {
 #[test]
 fn only_the_last_response_on_a_websocket_is_final() {
     let last = encoder(BodyFormat::WebSocket, V2);
-    let Ok(StreamingMode::EachResponse(earlier)) = last.streaming() else { panic!("a WebSocket streams") };
+    let Ok(DecoupledResponseMode::EachResponse(earlier)) = last.streaming() else { panic!("a WebSocket streams") };
     assert_eq!(encoded(&last)["final"], json!(true));
     assert_eq!(encoded(&earlier).get("final"), None);
     assert_eq!(encoded(&encoder(BodyFormat::Infer, V2)).get("final"), None);
@@ -93,13 +93,13 @@ fn generate_stream_writes_events_and_no_end_marker() {
 #[test]
 fn infer_and_predict_cannot_stream() {
     for (dialect, json) in [(BodyFormat::Infer, V2), (BodyFormat::Predict, r#"{"instances":[1,2]}"#)] {
-        assert_eq!(encoder(dialect, json).streaming().err().unwrap().code, Code::Unsupported);
+        assert_eq!(encoder(dialect, json).streaming().err().unwrap().code, ErrorCode::Unsupported);
     }
 }
 
 #[test]
 fn generate_takes_exactly_one_response_whether_streamed_or_last() {
-    assert!(matches!(encoder(BodyFormat::Generate, FLAT).streaming(), Ok(StreamingMode::SingleResponse)));
+    assert!(matches!(encoder(BodyFormat::Generate, FLAT).streaming(), Ok(DecoupledResponseMode::SingleResponse)));
     let run = |streamed: &[u8], last: Response| {
         let mut single = SingleResponseCollector::default();
         streamed.iter().try_for_each(|&byte| single.keep(response(&[byte]))).ok()?;

@@ -1,15 +1,15 @@
 //! The codecs against `serde_json`, the standard library's number parsing, and hand-written bytes.
 #![allow(clippy::unwrap_used)]
 
-use nereid_status::{Code, Result};
+use nereid_status::{ErrorCode, Result};
 use nereid_tensor::{Bytes, DataType, StringElementIter, Tensor, push_string};
-use nereid_wire::{Limits, ReplyFormat, Response, decode_request, encode_response};
+use nereid_wire::{RequestSizeLimits, Response, V2ReplyOptions, decode_request, encode_response};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-fn at_most(max_bytes: usize) -> Limits {
-    Limits { max_bytes, ..Limits::default() }
+fn at_most(max_bytes: usize) -> RequestSizeLimits {
+    RequestSizeLimits { max_bytes, ..RequestSizeLimits::default() }
 }
 
 fn decode(body: &str) -> Result<Tensor> {
@@ -33,7 +33,7 @@ fn encode(tensor: Tensor) -> Result<Vec<u8>> {
         outputs: vec![("y".into(), tensor)],
         ..Response::default()
     };
-    Ok(encode_response(&response, &ReplyFormat::default())?.json)
+    Ok(encode_response(&response, &V2ReplyOptions::default())?.json)
 }
 
 fn printed(tensor: Tensor) -> Value {
@@ -73,7 +73,7 @@ fn a_value_that_does_not_fit_is_refused_by_name() {
         ("BYTES", "1"),
     ] {
         let error = one(datatype, text).unwrap_err();
-        assert_eq!(error.code, Code::InvalidArgument);
+        assert_eq!(error.code, ErrorCode::InvalidArgument);
         assert!(error.message.starts_with("input 'x': element 0: expected"), "{error}");
         assert!(error.message.contains(text), "{error}");
     }
@@ -174,7 +174,7 @@ proptest! {
         }
         let binary = Bytes::from_static(&[1, 0]);
         if let Err(error) = decode_request(&body, binary.clone(), &at_most(1 << 20)) {
-            prop_assert_eq!(error.code, Code::InvalidArgument);
+            prop_assert_eq!(error.code, ErrorCode::InvalidArgument);
         }
         prop_assert!(decode_request(&body[..cut.index(body.len())], binary, &at_most(1 << 20)).is_err());
     }

@@ -3,7 +3,9 @@
 
 use nereid_status::Result;
 use nereid_tensor::{DataType, Shape};
-use nereid_wire::{ExpectedInput, Limits, MAX_RANK, Parameters, RequestContext, SequenceId, decode_elements, predict};
+use nereid_wire::{
+    ExpectedInput, MAX_RANK, Parameters, RequestContext, RequestSizeLimits, SequenceId, decode_elements, predict,
+};
 
 #[test]
 fn a_sequence_id_is_never_rounded_to_another() {
@@ -31,7 +33,7 @@ fn nested_arrays_give_no_more_dimensions_than_a_shape_may() {
     let model = [ExpectedInput { name: "x", datatype: DataType::Int8, dims: vec![None] }];
     let decode = |depth| {
         let json = format!(r#"{{"instances":{}1{}}}"#, "[".repeat(depth), "]".repeat(depth));
-        predict::decode(json.as_bytes(), &model, &Limits::default())
+        predict::decode(json.as_bytes(), &model, &RequestSizeLimits::default())
     };
     assert!(decode(MAX_RANK).is_ok());
     assert_eq!(decode(MAX_RANK + 1).unwrap_err().message, "input 'x': more than 64 dimensions");

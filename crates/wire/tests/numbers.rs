@@ -3,7 +3,7 @@
 
 use nereid_status::Result;
 use nereid_tensor::{Bytes, DataType, Tensor};
-use nereid_wire::{Limits, ReplyFormat, Response, decode_request, encode_response};
+use nereid_wire::{RequestSizeLimits, Response, V2ReplyOptions, decode_request, encode_response};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -11,13 +11,13 @@ use proptest::test_runner::RngSeed;
 fn decode(datatype: &str, count: usize, data: &str) -> Result<Vec<u8>> {
     let body =
         format!(r#"{{"inputs":[{{"datatype":"{datatype}","shape":[{count}],"data":{data},"name":"x"{:40}}}]}}"#, "");
-    Ok(decode_request(body.as_bytes(), Bytes::new(), &Limits::default())?.0.inputs[0].1.data().to_vec())
+    Ok(decode_request(body.as_bytes(), Bytes::new(), &RequestSizeLimits::default())?.0.inputs[0].1.data().to_vec())
 }
 
 fn print<const N: usize>(datatype: DataType, elements: impl Iterator<Item = [u8; N]>) -> String {
     let data: Vec<u8> = elements.flatten().collect();
     let outputs = vec![("y".into(), Tensor::new(datatype, &[data.len() / N][..], data).unwrap())];
-    let reply = encode_response(&Response { outputs, ..Response::default() }, &ReplyFormat::default()).unwrap();
+    let reply = encode_response(&Response { outputs, ..Response::default() }, &V2ReplyOptions::default()).unwrap();
     let json = String::from_utf8(reply.json).unwrap();
     json.split_once(r#""data":"#).unwrap().1.strip_suffix("}]}").unwrap().into()
 }

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { MANIFEST } from '../../base/package.js';
 import { forEachInSlices } from '../../base/time-slices.js';
 import { describeModel } from '../../models/plan/description.js';
-import type { DurationTotal, ModelStats } from '../../native/addon.js';
+import type { CountAndDuration, ModelStats } from '../../native/addon.js';
 import type { ApiGroup, Restriction } from '../../options/restrictions.js';
 import type { IndexEntry } from '../../protocol/types.js';
 import type { ProtocolService } from '../../service/service.js';
@@ -104,7 +104,7 @@ function notLoaded(name: string, entries: IndexEntry[]): string {
 }
 
 function versionStatus({ success, fail, queue, compute, ...counts }: ModelStats): object {
-  const duration = ({ count, ns }: DurationTotal) => ({ count, total_time_ns: ns });
+  const duration = ({ count, ns }: CountAndDuration) => ({ count, total_time_ns: ns });
   const { input, infer, output } = compute;
   // The old server kept these for each size of request. Ours are totals, so they go under the average.
   const rows = Math.round(counts.inferenceCount / infer.count) || 1;

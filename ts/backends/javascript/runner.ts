@@ -4,7 +4,7 @@ import { setImmediate } from 'node:timers/promises';
 import { codeOf, messageOf, NereidError, splitHelp } from '../../base/errors.js';
 import { isRecord, show } from '../../base/rules.js';
 import { suggest } from '../../base/suggest.js';
-import type { InputTensor, ScriptRequest, ScriptTask, ScriptTaskNotice } from '../../native/addon.js';
+import type { InputTensor, ScriptRequest, ScriptTask, TaskCancelOrAckNotice } from '../../native/addon.js';
 import { Engine } from '../../native/engine.js';
 import { callNative } from '../../native/errors.js';
 import { InProcessInference } from '../../native/local-inference.js';
@@ -83,7 +83,7 @@ class InstanceRunner {
     this.#binary = Object.keys(definition.inputs).filter((name) => definition.inputs[name]?.binary);
   }
 
-  take(part: ScriptTask | ScriptTaskNotice): void {
+  take(part: ScriptTask | TaskCancelOrAckNotice): void {
     if (!('task' in part)) {
       void this.#run(part);
       return;

@@ -1,5 +1,5 @@
 import { at } from '../../config/schema.js';
-import type { BackendOptions, ModelSource } from '../../native/addon.js';
+import type { BackendOptions, InstanceFilesAndDevices } from '../../native/addon.js';
 import type { Backend, BackendConfigureContext, OpenedModel } from '../backend.js';
 import { MAP_WEIGHTS, withPrivateWeights } from '../private-weights.js';
 import { canAccelerate, readTensorRtOptions } from '../tensorrt/options.js';
@@ -43,7 +43,7 @@ export const onnx: Backend = {
     const mapsWeights = parameters.boolean(MAP_WEIGHTS);
     return (request) => {
       const onnxSummary = request.files[0]?.inspection.onnx?.summary;
-      const open = async (source: ModelSource): Promise<OpenedModel> => ({
+      const open = async (source: InstanceFilesAndDevices): Promise<OpenedModel> => ({
         model: await engine.runtimes.open('onnxruntime', source, { ...options, onnxSummary }),
       });
       // An isolated model's files are a private copy already.

@@ -3,7 +3,7 @@
 import type { image } from '../../native/addon.js';
 
 /** How images are resized, cropped and normalized. At most one of `size` and `shortestEdge` is set. */
-export interface ImageTransform extends Pick<image.ImageStep, 'scale' | 'mean' | 'deviation' | 'blueFirst'> {
+export interface ImageTransform extends Pick<image.ImagePreprocessStep, 'scale' | 'mean' | 'deviation' | 'blueFirst'> {
   size?: image.Size;
   shortestEdge?: number;
   crop?: image.Size;

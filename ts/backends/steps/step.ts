@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { kindOf } from '../../base/files.js';
 import { wireType } from '../../config/datatypes.js';
 import { at } from '../../config/schema.js';
-import type { ModelSource, StagedModel } from '../../native/addon.js';
+import type { InstanceFilesAndDevices, StagedModel } from '../../native/addon.js';
 import { findFile } from '../../repository/files.js';
 import type { Backend, BackendConfigureContext } from '../backend.js';
 
@@ -17,7 +17,7 @@ const DEFAULT_MAX_BATCH_SIZE = 1024;
 export const MAX_UINT32 = 2 ** 32 - 1;
 
 export interface StepOpenContext {
-  source: ModelSource;
+  source: InstanceFilesAndDevices;
   /** The data type of each tensor for which the config states one. */
   types: Record<string, string>;
   /** The path of a file in the version's folder or else in the model's. Its absence is reported if it is `required`. */

@@ -9,7 +9,7 @@ import { constants, copyFile, link, mkdir, rm, stat } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
 import { cachePath } from '../../base/cache-folder.js';
 import { list } from '../../base/files.js';
-import type { StoredObject } from '../../native/addon.js';
+import type { StoreObjectInfo } from '../../native/addon.js';
 import { downloadMtime } from '../../native/storage.js';
 import { FolderLock, sweep } from './folder-lock.js';
 import type { StorageUrl } from './url.js';
@@ -64,13 +64,13 @@ export class RepositoryCache {
  * The path of an object's file in the cache. Its name is a digest, so it stays the same while the key, size and ETag
  * do.
  */
-export function cachedFileOf(objects: FolderLock, { key, size, tag, modified }: StoredObject): string {
+export function cachedFileOf(objects: FolderLock, { key, size, tag, modified }: StoreObjectInfo): string {
   // An empty file and a folder marker have the same ETag, so empty objects are told apart by their time.
   return join(objects.folder, digest([key, size, size > 0 && tag ? tag : modified]));
 }
 
 /** Removes a model's cached files, except those of the objects in `listed`. */
-export async function prune(objects: FolderLock, listed: StoredObject[]): Promise<void> {
+export async function prune(objects: FolderLock, listed: StoreObjectInfo[]): Promise<void> {
   await mkdir(objects.folder, { recursive: true });
   const kept = new Set(listed.map((object) => cachedFileOf(objects, object)));
   for (const file of (await list(objects.folder)).map((name) => join(objects.folder, name)))
@@ -80,7 +80,7 @@ export async function prune(objects: FolderLock, listed: StoredObject[]): Promis
 /**
  * Whether an object's cached file is complete and unmodified. A model can modify it through the hard link in its copy.
  */
-export async function isIntact(file: string, { size }: StoredObject): Promise<boolean> {
+export async function isIntact(file: string, { size }: StoreObjectInfo): Promise<boolean> {
   const stats = await stat(file).catch(() => undefined);
   return Boolean(stats?.isDirectory() || (stats?.size === size && stats.mtimeMs === downloadMtime() * 1000));
 }

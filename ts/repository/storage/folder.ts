@@ -7,7 +7,7 @@ import type { Diagnostic } from '../../base/diagnostic.js';
 import { closed, messageOf, NereidError } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
 import { showSize } from '../../base/size.js';
-import type { ObjectToDownload, StoredObject } from '../../native/addon.js';
+import type { ObjectToDownload, StoreObjectInfo } from '../../native/addon.js';
 import type { BucketClient } from './bucket.js';
 import { cachedFileOf, digest, isIntact, linkOrCopy, prune, type RepositoryCache } from './cache.js';
 import { badKeyError, cacheError, ObjectChangedError } from './explain.js';
@@ -108,7 +108,7 @@ export class RemoteModelFolder {
     return read(copy.path).finally(() => copy.release());
   }
 
-  async #list(): Promise<StoredObject[]> {
+  async #list(): Promise<StoreObjectInfo[]> {
     const { objects } = await this.#source.bucket.list(this.#prefix, 'deep');
     return objects.filter(({ key }) => key.startsWith(this.#prefix));
   }
@@ -131,7 +131,7 @@ export class RemoteModelFolder {
     await markUsed(objects.folder);
     for (let listings = 1; ; listings++) {
       const listed = await this.#list();
-      const isInScope = ({ key }: StoredObject) =>
+      const isInScope = ({ key }: StoreObjectInfo) =>
         scope === 'whole' || /^(config|configs\/[^/]+)\.pbtxt$/.test(key.slice(this.#prefix.length));
       const files = this.#leaves(listed)
         .filter(isInScope)
@@ -154,7 +154,7 @@ export class RemoteModelFolder {
   }
 
   /** The listed objects without the markers of non-empty folders. It throws for a key that cannot be a file's path. */
-  #leaves(listed: StoredObject[]): StoredObject[] {
+  #leaves(listed: StoreObjectInfo[]): StoreObjectInfo[] {
     const folders = new Set(
       listed.flatMap(({ key }) => [...key.matchAll(/\//g)].map(({ index }) => key.slice(0, index))),
     );

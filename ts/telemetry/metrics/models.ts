@@ -2,7 +2,7 @@
 
 import type { ServedModelInfo } from '../../models/control/registry.js';
 import { FIRST_RESPONSE_FAMILY } from '../../models/plan/metrics.js';
-import type { DurationQuantiles, DurationTotal, HistogramSnapshot, ModelStats } from '../../native/addon.js';
+import type { CountAndDuration, DurationQuantiles, HistogramSnapshot, ModelStats } from '../../native/addon.js';
 import type { MetricsOptions } from '../../options/metrics.js';
 import {
   distribute,
@@ -79,7 +79,13 @@ function addLatencies(
   caches: boolean,
   options: Required<MetricsOptions>,
 ): void {
-  const add = (counter: string, summary: string, what: string, total: DurationTotal, part: keyof DurationQuantiles) => {
+  const add = (
+    counter: string,
+    summary: string,
+    what: string,
+    total: CountAndDuration,
+    part: keyof DurationQuantiles,
+  ) => {
     const help = `Microseconds that requests spent ${what}.`;
     const sum = microseconds(total.ns);
     const recent = stats.recent?.[part];
@@ -127,7 +133,7 @@ function microseconds(nanoseconds: number): number {
   return Math.floor(nanoseconds / 1000);
 }
 
-function timed({ bounds, counts }: HistogramSnapshot, { count, ns }: DurationTotal, perSecond = 1): HistogramData {
+function timed({ bounds, counts }: HistogramSnapshot, { count, ns }: CountAndDuration, perSecond = 1): HistogramData {
   const scale = (seconds: number) => Number((seconds * perSecond).toPrecision(15));
   return { bounds: perSecond === 1 ? bounds : bounds.map(scale), counts, count, sum: scale(ns / 1e9) };
 }

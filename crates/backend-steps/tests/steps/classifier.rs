@@ -2,7 +2,7 @@
 
 use nereid_backend::TaskResponse;
 use nereid_backend_steps::{Activation, ClassifierStep};
-use nereid_status::{Code, Result};
+use nereid_status::{ErrorCode, Result};
 
 use crate::harness::{assert_floats, floats, run, texts};
 
@@ -43,6 +43,6 @@ fn with_no_activation_the_scores_are_the_logits() {
 #[test]
 fn a_nan_logit_is_an_error_and_not_a_label() {
     let error = classify(Activation::Softmax, &[0.0, f32::NAN, 1.0]).unwrap_err();
-    assert_eq!(error.code, Code::Internal);
+    assert_eq!(error.code, ErrorCode::Internal);
     assert!(error.message.contains("NaN"), "{}", error.message);
 }

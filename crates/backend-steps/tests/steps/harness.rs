@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
 use nereid_backend::{
-    CancelCallback, ConfiguredTensors, Instances, LogCallback, ResponseReceipt, ResponseRecipient, ResponseSender,
-    Task, TaskResponse,
+    CancelCallback, ConfiguredTensors, LogCallback, ModelInstances, RequestTask, ResponseReceipt, ResponseRecipient,
+    ResponseSender, TaskResponse,
 };
-use nereid_backend_steps::{Step, StepOptions, open};
-use nereid_cuda::{InstanceSpec, Placement};
-use nereid_status::{Code, Result};
+use nereid_backend_steps::{ProcessingStep, StepOptions, open};
+use nereid_cuda::{InstancePlacement, InstanceSpec};
+use nereid_status::{ErrorCode, Result};
 use nereid_tensor::{DataType, StringElementIter, Tensor, push_string};
 use nereid_wire::RequestContext;
 
@@ -30,16 +30,18 @@ impl ResponseRecipient for OutcomeChannel {
 }
 
 /// Runs `step` on `inputs`, and asks for all of its outputs.
-pub(crate) fn run<const N: usize>(step: impl Step, inputs: [(&str, Tensor); N]) -> Result<TaskResponse> {
-    let instance = InstanceSpec { file: PathBuf::new(), placement: Placement::Cpu, profiles: Vec::new() };
+pub(crate) fn run<const N: usize>(step: impl ProcessingStep, inputs: [(&str, Tensor); N]) -> Result<TaskResponse> {
+    let instance = InstanceSpec { file: PathBuf::new(), placement: InstancePlacement::Cpu, profiles: Vec::new() };
     let log: LogCallback = Arc::new(|_, _| {});
     let model = open(&[instance], StepOptions { types: HashMap::new(), settings: step }, &log)?;
     let signature = model.signature().expect("a step declares its tensors");
     let io = ConfiguredTensors { inputs: Vec::new(), outputs: Vec::new(), batches: true };
-    let Instances::Requests(mut handlers) = model.instantiate(&io)? else { panic!("a step takes requests one by one") };
+    let ModelInstances::Requests(mut handlers) = model.instantiate(&io)? else {
+        panic!("a step takes requests one by one")
+    };
 
     let (sender, outcome) = mpsc::channel();
-    handlers[0].handle(vec![Task {
+    handlers[0].handle(vec![RequestTask {
         context: RequestContext::default(),
         inputs: inputs.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect(),
         wanted: signature.outputs.iter().map(|output| output.name.as_str().into()).collect(),
@@ -98,6 +100,6 @@ pub(crate) fn assert_floats(answer: &TaskResponse, name: &str, shape: &[usize], 
 #[track_caller]
 pub(crate) fn assert_invalid(outcome: Result<TaskResponse>, words: &str) {
     let error = outcome.expect_err("the request is invalid");
-    assert_eq!(error.code, Code::InvalidArgument);
+    assert_eq!(error.code, ErrorCode::InvalidArgument);
     assert!(error.message.contains(words), "{}", error.message);
 }

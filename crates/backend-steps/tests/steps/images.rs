@@ -6,14 +6,14 @@ use image::codecs::jpeg::JpegEncoder;
 use image::metadata::Orientation;
 use image::{ImageEncoder, ImageFormat, RgbImage};
 use nereid_backend::TaskResponse;
-use nereid_backend_steps::{Filter, ImageStep, ResizeAndCrop, ResizeMode, Size};
+use nereid_backend_steps::{Filter, ImagePreprocessStep, ResizeAndCrop, ResizeMode, Size};
 use nereid_status::Result;
 
 use crate::harness::{assert_floats, assert_invalid, output, run, strings};
 
 /// A step whose output values are the resized image's bytes.
-fn step(resize: ResizeMode, filter: Filter, crop: Option<Size>) -> ImageStep {
-    ImageStep {
+fn step(resize: ResizeMode, filter: Filter, crop: Option<Size>) -> ImagePreprocessStep {
+    ImagePreprocessStep {
         geometry: ResizeAndCrop { resize, filter, crop },
         scale: 1.0,
         mean: [0.0; 3],
@@ -40,7 +40,7 @@ fn grey_png(width: u32, levels: &[u8]) -> Vec<u8> {
     png(width, levels.iter().flat_map(|&level| [level; 3]).collect())
 }
 
-fn preprocess(step: ImageStep, files: &[Vec<u8>]) -> Result<TaskResponse> {
+fn preprocess(step: ImagePreprocessStep, files: &[Vec<u8>]) -> Result<TaskResponse> {
     run(step, [("image", strings(files))])
 }
 
@@ -91,7 +91,7 @@ fn each_channel_is_normalized_by_its_own_settings_in_every_layout() {
         (true, false, [1, 1, 2, 3], [4.0, 4.0, 3.0, 19.0, 11.5, 6.75]),
     ] {
         let unchanged = step(ResizeMode::None, Filter::Nearest, None);
-        let step = ImageStep {
+        let step = ImagePreprocessStep {
             scale: 0.5,
             mean: [1.0, 2.0, 3.0],
             deviation: [1.0, 2.0, 4.0],
@@ -135,7 +135,7 @@ fn assert_same_as_upright_png(image: &RgbImage, orientation: Orientation, filter
     upright.apply_orientation(orientation);
     let [actual, expected] = [file, png(upright.width(), upright.into_bytes())].map(|file| {
         let step = step(ResizeMode::ShortestEdge(9), filter, Some(size(6, 8)));
-        let step = ImageStep { max_pixels: u64::MAX, max_request_pixels: u64::MAX, ..step };
+        let step = ImagePreprocessStep { max_pixels: u64::MAX, max_request_pixels: u64::MAX, ..step };
         output(&preprocess(step, &[file]).expect("the file is whole"), "pixel_values").clone()
     });
     assert_eq!(actual, expected, "{orientation:?}, {filter:?}");

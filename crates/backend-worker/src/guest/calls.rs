@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use nereid_engine::{CancelToken, DecodedRequest, ReplyCallback, RequestTarget, ResponseSink};
+use nereid_engine::{
+    CancelToken, ReplyCallback, RequestTargetAndOrigin, RequestWithCallbacks, StreamedResponseCallback,
+};
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 use nereid_wire::Response;
@@ -14,15 +16,15 @@ use serde_json::Value;
 use super::ServerConnection;
 use crate::UntypedInput;
 use crate::message::{FromWorker, PackedError, PackedInferResponse, PackedRequest};
-use crate::payload::Payload;
+use crate::payload::OutgoingPayload;
 
 #[derive(Default)]
-pub(super) struct CallsToServer {
+pub(super) struct PendingCallsToServer {
     last_id: AtomicU64,
-    open: Mutex<HashMap<u64, (Option<ResponseSink>, ReplyCallback)>>,
+    open: Mutex<HashMap<u64, (Option<StreamedResponseCallback>, ReplyCallback)>>,
 }
 
-impl CallsToServer {
+impl PendingCallsToServer {
     /// Passes a reply to the call that awaits it. Only the socket's reader thread calls this, so it is safe to take the
     /// call out of the map meanwhile.
     pub(super) fn deliver(&self, id: u64, value: Value, error: Option<PackedError>, is_last: bool, payload: &Bytes) {
@@ -42,15 +44,15 @@ impl ServerConnection {
     /// model.
     pub fn infer(
         self: &Arc<Self>,
-        target: RequestTarget,
-        exchange: DecodedRequest,
+        target: RequestTargetAndOrigin,
+        exchange: RequestWithCallbacks,
         untyped: Vec<UntypedInput>,
     ) -> CancelToken {
-        let DecodedRequest { request, response_sink, reply } = exchange;
-        let RequestTarget { model, version, traceparent, .. } = target;
+        let RequestWithCallbacks { request, response_sink, reply } = exchange;
+        let RequestTargetAndOrigin { model, version, traceparent, .. } = target;
         let id = self.calls.last_id.fetch_add(1, Relaxed);
         let is_stream = response_sink.is_some();
-        let mut payload = Payload::default();
+        let mut payload = OutgoingPayload::default();
         let request = Box::new(PackedRequest::of_call(request, untyped, &mut payload));
         self.calls.open.lock().insert(id, (response_sink, reply));
         if let Err(error) =

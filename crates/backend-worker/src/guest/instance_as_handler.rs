@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use nereid_backend::{
-    Batch, BatchCompletion, BatchInput, BatchOutput, ConfiguredTensors, Instance, RequestHandler, Task, TaskResponse,
+    Batch, BatchInputParts, BatchOutput, BatchResultSender, ConfiguredTensors, Instance, RequestHandler, RequestTask,
+    TaskResponse,
 };
 use nereid_status::Result;
 use parking_lot::{Condvar, Mutex};
@@ -36,8 +37,9 @@ impl InstanceAsHandler {
         if self.instance.takes_device_tensors() { 1 } else { self.instance.depth() }
     }
 
-    fn submit(&mut self, Task { inputs, wanted, sender, .. }: Task) {
-        let find = |name| inputs.iter().find(|(given, _)| given == name).map(|(_, tensor)| BatchInput::new(tensor));
+    fn submit(&mut self, RequestTask { inputs, wanted, sender, .. }: RequestTask) {
+        let find =
+            |name| inputs.iter().find(|(given, _)| given == name).map(|(_, tensor)| BatchInputParts::new(tensor));
         let batch = Batch {
             inputs: self.inputs.iter().map(find).collect(),
             wanted: self.outputs.iter().map(|name| wanted.contains(name)).collect(),
@@ -64,12 +66,12 @@ impl InstanceAsHandler {
             *running.0.lock() -= 1;
             running.1.notify_one();
         };
-        self.instance.submit(batch, BatchCompletion::new(report));
+        self.instance.submit(batch, BatchResultSender::new(report));
     }
 }
 
 impl RequestHandler for InstanceAsHandler {
-    fn handle(&mut self, tasks: Vec<Task>) {
+    fn handle(&mut self, tasks: Vec<RequestTask>) {
         tasks.into_iter().for_each(|task| self.submit(task));
         let depth = self.depth();
         let (running, finished) = &*self.running;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
-use nereid_backend::{CancelCallback, ResponseReceipt, ResponseRecipient, ResponseSender, Task, TaskResponse};
+use nereid_backend::{CancelCallback, RequestTask, ResponseReceipt, ResponseRecipient, ResponseSender, TaskResponse};
 use nereid_engine::CancelToken;
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
@@ -12,22 +12,23 @@ use parking_lot::Mutex;
 
 use super::ServerConnection;
 use crate::message::{FromWorker, PackedRequest, PackedResponse};
-use crate::payload::Payload;
+use crate::payload::OutgoingPayload;
 
 #[derive(Default)]
 pub(super) struct RunningTasks(Mutex<TaskTable>);
 
 #[derive(Default)]
 struct TaskTable {
-    open: HashMap<u64, RunningTask>,
+    open: HashMap<u64, TaskCancelAndReceipts>,
     /// The id of the latest request to arrive. Ids only rise.
     last_id: u64,
     /// The requests whose cancellation arrived before they did.
     cancelled_early: HashSet<u64>,
 }
 
+/// A running task's cancel token, and the receipts of its unacknowledged responses.
 #[derive(Default)]
-struct RunningTask {
+struct TaskCancelAndReceipts {
     call: CancelToken,
     /// The receipts of the streamed responses that the caller has yet to take, oldest first.
     receipts: VecDeque<ResponseReceipt>,
@@ -52,7 +53,7 @@ impl RunningTasks {
     }
 
     fn add(&self, id: u64) {
-        let task = RunningTask::default();
+        let task = TaskCancelAndReceipts::default();
         let mut table = self.0.lock();
         if table.cancelled_early.remove(&id) {
             task.call.cancel();
@@ -67,12 +68,16 @@ impl RunningTasks {
 }
 
 impl ServerConnection {
-    pub(super) fn open_tasks(self: &Arc<Self>, requests: Vec<(u64, PackedRequest)>, payload: &Bytes) -> Vec<Task> {
+    pub(super) fn open_tasks(
+        self: &Arc<Self>,
+        requests: Vec<(u64, PackedRequest)>,
+        payload: &Bytes,
+    ) -> Vec<RequestTask> {
         let open = |(id, request): (u64, PackedRequest)| {
             self.tasks.add(id);
-            let sender = ResponseSender::new(ReplyChannel { server: Arc::clone(self), id });
+            let sender = ResponseSender::new(TaskResponseWriter { server: Arc::clone(self), id });
             match request.unpack(payload) {
-                Ok(Request { context, inputs, outputs, .. }) => Some(Task {
+                Ok(Request { context, inputs, outputs, .. }) => Some(RequestTask {
                     context,
                     inputs: inputs.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect(),
                     wanted: outputs.into_iter().map(|output| output.name.into()).collect(),
@@ -89,14 +94,14 @@ impl ServerConnection {
 }
 
 /// Sends one task's responses to the server.
-struct ReplyChannel {
+struct TaskResponseWriter {
     server: Arc<ServerConnection>,
     id: u64,
 }
 
-impl ReplyChannel {
+impl TaskResponseWriter {
     fn respond(&self, answer: &TaskResponse, error: Option<Error>, is_last: bool, steps: u64) -> Result<()> {
-        let mut payload = Payload::default();
+        let mut payload = OutgoingPayload::default();
         let outputs = payload.pack(&answer.outputs);
         let parameters = answer.parameters.to_json();
         let response = PackedResponse {
@@ -112,7 +117,7 @@ impl ReplyChannel {
     }
 }
 
-impl ResponseRecipient for ReplyChannel {
+impl ResponseRecipient for TaskResponseWriter {
     fn send(&mut self, answer: TaskResponse, receipt: Option<ResponseReceipt>) -> Result<()> {
         let steps = receipt.is_some().into();
         self.server.tasks.0.lock().open.entry(self.id).and_modify(|open| open.receipts.extend(receipt));

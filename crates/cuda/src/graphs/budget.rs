@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::GraphKey;
+use super::GraphShapeKey;
 
 /// An allowance for the driver's own record of a graph, which it does not report.
 const DRIVER_BYTES: usize = 1 << 20;
@@ -11,7 +11,7 @@ const DRIVER_BYTES: usize = 1 << 20;
 /// An instance's limit on graph memory, and which shapes have fitted within it.
 pub(super) struct GraphMemoryBudget {
     limit: usize,
-    fitted: HashSet<GraphKey>,
+    fitted: HashSet<GraphShapeKey>,
     /// The input bytes of the smallest shape that did not fit.
     smallest_refused: usize,
 }
@@ -22,7 +22,7 @@ impl GraphMemoryBudget {
     }
 
     /// The bytes that a graph takes besides the runtime's memory: its input buffers, and the driver's record.
-    pub(super) fn cost(key: &GraphKey) -> usize {
+    pub(super) fn cost(key: &GraphShapeKey) -> usize {
         key.input_bytes + DRIVER_BYTES
     }
 
@@ -32,15 +32,15 @@ impl GraphMemoryBudget {
 
     /// Whether a shape is worth capturing: it has fitted before, or is under half the smallest that did not. Small
     /// shapes gain most from a graph. Halving bounds the number of failed tries, each of which may drop every graph.
-    pub(super) fn admits(&self, key: &GraphKey) -> bool {
+    pub(super) fn admits(&self, key: &GraphShapeKey) -> bool {
         key.input_bytes.saturating_mul(2) < self.smallest_refused || self.fitted.contains(key)
     }
 
-    pub(super) fn accept(&mut self, key: &GraphKey) {
+    pub(super) fn accept(&mut self, key: &GraphShapeKey) {
         self.fitted.insert(key.clone());
     }
 
-    pub(super) fn refuse(&mut self, key: &GraphKey) {
+    pub(super) fn refuse(&mut self, key: &GraphShapeKey) {
         self.fitted.remove(key);
         self.smallest_refused = self.smallest_refused.min(key.input_bytes);
     }

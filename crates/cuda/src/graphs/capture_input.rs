@@ -2,12 +2,12 @@
 
 use std::mem;
 
-use nereid_backend::BatchInput;
+use nereid_backend::BatchInputParts;
 use nereid_status::Result;
 use nereid_tensor::Tensor;
 
 use super::replay::{allocate_like, on_device};
-use crate::{Address, LaunchArguments};
+use crate::{BatchLaunchArguments, UnifiedAddress};
 
 /// A host copy of the input that a graph was captured on.
 pub(super) struct CaptureInputCopy {
@@ -19,16 +19,16 @@ pub(super) struct CaptureInputCopy {
 pub(super) struct PerturbedInput(Vec<Option<Tensor>>);
 
 impl CaptureInputCopy {
-    pub(super) fn keep(launch: &LaunchArguments) -> Result<Self> {
+    pub(super) fn keep(launch: &BatchLaunchArguments) -> Result<Self> {
         // A copy, since a request's tensor may be a slice of a far larger buffer.
-        let keep = |source: &BatchInput| Ok(launch.fetch(|| source.clone().into_tensor())?.deep_copy());
+        let keep = |source: &BatchInputParts| Ok(launch.fetch(|| source.clone().into_tensor())?.deep_copy());
         let tensors = launch.sources.iter().map(|source| source.as_ref().map(keep).transpose());
         Ok(Self { tensors: tensors.collect::<Result<_>>()?, was_perturbed: false })
     }
 
     /// Whether a launch of the same shapes has the same values. Its requests are compared one by one, with no
     /// gathering.
-    pub(super) fn is_repeated_by(&self, launch: &LaunchArguments) -> Result<bool> {
+    pub(super) fn is_repeated_by(&self, launch: &BatchLaunchArguments) -> Result<bool> {
         for (source, kept) in launch.sources.iter().flatten().zip(self.tensors.iter().flatten()) {
             let mut rest = &kept.data()[..];
             for part in source.parts() {
@@ -56,18 +56,22 @@ impl PerturbedInput {
     /// Calls `run` with a copy of the launch `like` that has these inputs, and waits for all the work that it queues.
     pub(super) fn launch<T>(
         self,
-        like: &LaunchArguments,
-        run: impl FnOnce(&LaunchArguments) -> Result<T>,
+        like: &BatchLaunchArguments,
+        run: impl FnOnce(&BatchLaunchArguments) -> Result<T>,
     ) -> Result<T> {
         let inputs = allocate_like(like)?;
-        let sources: Vec<_> = self.0.iter().map(|tensor| tensor.as_ref().map(BatchInput::new)).collect();
+        let sources: Vec<_> = self.0.iter().map(|tensor| tensor.as_ref().map(BatchInputParts::new)).collect();
         let upload = inputs.iter().flatten().zip(self.0.iter().flatten()).try_for_each(|(to, from)| {
             // SAFETY: both sides have this size, and are kept until the streams are synchronized below.
             unsafe {
-                like.resources.compute.copy(on_device(to)?.address, from.data().as_ptr() as Address, from.byte_size())
+                like.resources.compute.copy(
+                    on_device(to)?.address,
+                    from.data().as_ptr() as UnifiedAddress,
+                    from.byte_size(),
+                )
             }
         });
-        let result = upload.and_then(|()| run(&LaunchArguments { inputs: &inputs, sources: &sources, ..*like }));
+        let result = upload.and_then(|()| run(&BatchLaunchArguments { inputs: &inputs, sources: &sources, ..*like }));
         like.resources.synchronize_all();
         result
     }

@@ -8,22 +8,22 @@ use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Tensor;
 
 use super::CapturableModel;
-use crate::device::GraphExecHandle;
+use crate::device::RawGraphExecHandle;
 use crate::{
-    BufferLease, DeviceAllocation, DeviceContext, DeviceTensor, HostOrDeviceTensor, InstanceGpuResources,
-    LaunchArguments,
+    BatchLaunchArguments, DeviceAllocation, DeviceBufferLease, DeviceContext, DeviceTensor, HostOrDeviceTensor,
+    InstanceGpuResources,
 };
 
 /// The relative difference allowed between a replay and an eager run. Kernels that add with atomics vary a little.
 const TOLERANCE: f64 = 5e-3;
 
 /// An executable CUDA graph, which is destroyed on drop.
-struct Graph {
+struct OwnedGraphExec {
     device: Arc<DeviceContext>,
-    id: GraphExecHandle,
+    id: RawGraphExecHandle,
 }
 
-impl Drop for Graph {
+impl Drop for OwnedGraphExec {
     fn drop(&mut self) {
         // SAFETY: this is the handle's one owner.
         unsafe { self.device.destroy_graph(self.id) }
@@ -31,14 +31,14 @@ impl Drop for Graph {
 }
 
 /// A captured CUDA graph, with its output buffers and whatever else must live as long as it does.
-pub struct GraphRecording {
-    graph: Graph,
+pub struct GraphWithOutputBuffers {
+    graph: OwnedGraphExec,
     outputs: Vec<Option<DeviceTensor>>,
     _kept: Option<Box<dyn Any + Send>>,
     kept_bytes: usize,
 }
 
-impl GraphRecording {
+impl GraphWithOutputBuffers {
     /// Records what `launch` queues on the compute stream, without running it.
     pub fn capture(
         resources: &InstanceGpuResources,
@@ -51,7 +51,7 @@ impl GraphRecording {
         unsafe { device.begin_capture(stream) }?;
         let outputs = contain_panic(launch);
         // SAFETY: as above.
-        let graph = unsafe { device.end_capture(stream) }.map(|id| Graph { device: Arc::clone(device), id });
+        let graph = unsafe { device.end_capture(stream) }.map(|id| OwnedGraphExec { device: Arc::clone(device), id });
         drop(capturing);
         let outputs = outputs?
             .iter()
@@ -69,16 +69,16 @@ impl GraphRecording {
 
 /// A captured graph with its fixed input buffers, ready to replay.
 pub(super) struct ReplayableGraph {
-    recording: GraphRecording,
+    recording: GraphWithOutputBuffers,
     inputs: Vec<Option<HostOrDeviceTensor>>,
 }
 
 impl ReplayableGraph {
-    pub(super) fn record(model: &mut impl CapturableModel, launch: &LaunchArguments) -> Result<Self> {
+    pub(super) fn record(model: &mut impl CapturableModel, launch: &BatchLaunchArguments) -> Result<Self> {
         let inputs = allocate_like(launch)?;
         // The inputs are filled in first, since a runtime may run once on them before it records.
-        let recording =
-            copy_inputs(launch, &inputs).and_then(|()| model.record(&LaunchArguments { inputs: &inputs, ..*launch }));
+        let recording = copy_inputs(launch, &inputs)
+            .and_then(|()| model.record(&BatchLaunchArguments { inputs: &inputs, ..*launch }));
         Ok(Self { recording: recording.inspect_err(|_| launch.resources.synchronize_all())?, inputs })
     }
 
@@ -87,7 +87,7 @@ impl ReplayableGraph {
         self.recording.kept_bytes
     }
 
-    pub(super) fn run(&self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+    pub(super) fn run(&self, launch: &BatchLaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let resources = launch.resources;
         let outputs = &self.recording.outputs;
         // The next replay may start before this batch has left the device, so its outputs are copied out.
@@ -97,7 +97,7 @@ impl ReplayableGraph {
         copy_inputs(launch, &self.inputs)?;
         // SAFETY: both handles are owned, and the graph's memory outlives the pipeline's batches.
         unsafe { resources.gpu.device.launch_graph(self.recording.graph.id, resources.compute.id()) }?;
-        let copy_out = |(output, lease): (&DeviceTensor, BufferLease)| {
+        let copy_out = |(output, lease): (&DeviceTensor, DeviceBufferLease)| {
             // SAFETY: both sides have this size, and the batch holds the lease until its work has run.
             unsafe { resources.compute.copy(lease.address(), output.address, output.byte_size) }?;
             Ok(HostOrDeviceTensor::Device(DeviceTensor {
@@ -110,7 +110,7 @@ impl ReplayableGraph {
     }
 
     /// Replays the graph, and returns whether its outputs match `eager`. It waits for both runs to finish.
-    pub(super) fn matches(&self, launch: &LaunchArguments, eager: &[Option<HostOrDeviceTensor>]) -> Result<bool> {
+    pub(super) fn matches(&self, launch: &BatchLaunchArguments, eager: &[Option<HostOrDeviceTensor>]) -> Result<bool> {
         let replayed = self.run(launch)?;
         launch.resources.compute.synchronize()?;
         for (replayed, eager) in replayed.iter().zip(eager) {
@@ -126,7 +126,7 @@ impl ReplayableGraph {
 }
 
 /// Allocates uninitialised device memory for a copy of each of the launch's inputs.
-pub(super) fn allocate_like(launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+pub(super) fn allocate_like(launch: &BatchLaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
     let allocate = |input: &HostOrDeviceTensor| {
         let input = on_device(input)?;
         let allocation = DeviceAllocation::new(&launch.resources.gpu.device, input.byte_size)?;
@@ -143,7 +143,7 @@ pub(super) fn on_device(operand: &HostOrDeviceTensor) -> Result<&DeviceTensor> {
     }
 }
 
-fn copy_inputs(launch: &LaunchArguments, fixed: &[Option<HostOrDeviceTensor>]) -> Result<()> {
+fn copy_inputs(launch: &BatchLaunchArguments, fixed: &[Option<HostOrDeviceTensor>]) -> Result<()> {
     for (to, from) in fixed.iter().flatten().zip(launch.inputs.iter().flatten()) {
         let to = on_device(to)?;
         let from = on_device(from)?;

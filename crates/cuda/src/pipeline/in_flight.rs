@@ -4,19 +4,19 @@ use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 use std::{mem, ptr, slice};
 
-use nereid_backend::{Batch, BatchCompletion, BatchInput, BatchOutput, BatchTimings, Level};
+use nereid_backend::{Batch, BatchInputParts, BatchOutput, BatchResultSender, BatchTimings, LogSeverity};
 use nereid_status::{Result, contain_panic};
 use nereid_tensor::{Bytes, DataType, Tensor};
 
 use crate::resident::GpuResidentOutput;
 use crate::stream::Event;
 use crate::{
-    Address, DeviceTensor, Gpu, GpuModel, HostOrDeviceTensor, InstanceGpuResources, LaunchArguments, MemoryBlock,
-    fatal_error,
+    BatchLaunchArguments, DeviceTensor, GpuModel, HostOrDeviceTensor, InstanceGpuResources, OpenedGpu, PoolOrHeapBlock,
+    UnifiedAddress, fatal_error,
 };
 
 /// The CUDA events that order and time one batch's stages.
-pub(super) struct BatchEvents {
+pub(super) struct BatchStageEvents {
     copying_in: Event,
     copied_in: Event,
     computing: Event,
@@ -24,7 +24,7 @@ pub(super) struct BatchEvents {
     copied_out: Event,
 }
 
-impl BatchEvents {
+impl BatchStageEvents {
     pub(super) fn new(resources: &InstanceGpuResources) -> Result<Self> {
         let event = || Event::new(&resources.gpu.device, resources.options.busy_wait);
         Ok(Self {
@@ -41,19 +41,19 @@ impl BatchEvents {
 pub(super) struct InFlightBatch {
     status: Result<()>,
     state: BatchResources,
-    completion: BatchCompletion,
+    completion: BatchResultSender,
 }
 
 /// The memory and events that a batch holds until its GPU work has run.
 struct BatchResources {
     resources: Arc<InstanceGpuResources>,
-    events: BatchEvents,
+    events: BatchStageEvents,
     gathering: Duration,
     /// The batch. It is kept because its inputs that were already on a GPU are the sources of queued copies.
     batch: Batch,
     inputs: Vec<Option<HostOrDeviceTensor>>,
     /// The pinned blocks that the inputs are copied to the GPU from.
-    staged: Vec<MemoryBlock>,
+    staged: Vec<PoolOrHeapBlock>,
     outputs: Vec<Option<HostOrDeviceTensor>>,
     /// Where each device output is being copied to, in the order of those outputs.
     destinations: Vec<OutputDestination>,
@@ -61,13 +61,13 @@ struct BatchResources {
 
 /// Where an output is copied to: host memory, or GPU memory that is kept for an ensemble's next step.
 enum OutputDestination {
-    Host(MemoryBlock),
+    Host(PoolOrHeapBlock),
     Device(GpuResidentOutput),
 }
 
 /// One copy into an input on the GPU: its source, its offset in the input, and its length.
-struct InputCopy {
-    from: Address,
+struct InputCopyRange {
+    from: UnifiedAddress,
     offset: usize,
     bytes: usize,
 }
@@ -77,9 +77,9 @@ impl InFlightBatch {
     /// `wait_for_memory`, which waits for the other batches to finish.
     pub(super) fn stage(
         resources: Arc<InstanceGpuResources>,
-        events: BatchEvents,
+        events: BatchStageEvents,
         batch: Batch,
-        completion: BatchCompletion,
+        completion: BatchResultSender,
         wait_for_memory: impl FnMut(),
     ) -> Self {
         let mut state = BatchResources {
@@ -103,7 +103,7 @@ impl InFlightBatch {
     }
 
     /// Waits for the GPU, frees the batch's device memory, hands back the events and reports the result.
-    pub(super) fn finish(self, recycle: impl FnOnce(BatchEvents)) {
+    pub(super) fn finish(self, recycle: impl FnOnce(BatchStageEvents)) {
         let Self { status, mut state, completion } = self;
         let result = status.and_then(|()| state.collect());
         if result.is_err() {
@@ -143,7 +143,7 @@ impl BatchResources {
         let stream = &self.resources.copy_in;
         stream.record(&self.events.copying_in)?;
         for (input, pieces) in on_device(&self.inputs).zip(pieces) {
-            for InputCopy { from, offset, bytes } in pieces {
+            for InputCopyRange { from, offset, bytes } in pieces {
                 // SAFETY: the pieces tile the input, and the batch holds both sides until `finish`.
                 unsafe { stream.copy(input.address + offset, from, bytes) }?;
             }
@@ -160,7 +160,7 @@ impl BatchResources {
         let copied_in = &self.events.copied_in;
         let Batch { inputs: ref sources, ref wanted, ref stop, is_warmup, .. } = self.batch;
         self.outputs =
-            model.launch(&LaunchArguments { resources, inputs, wanted, stop, sources, copied_in, is_warmup })?;
+            model.launch(&BatchLaunchArguments { resources, inputs, wanted, stop, sources, copied_in, is_warmup })?;
         stream.record(&self.events.computed)
     }
 
@@ -199,7 +199,7 @@ impl BatchResources {
             HostOrDeviceTensor::Device(DeviceTensor { datatype, shape, byte_size, .. }) => {
                 match destinations.next().expect("every device output was copied out") {
                     OutputDestination::Host(block) => {
-                        Tensor::new(datatype, shape, Bytes::from_owner(HostOutput { block, byte_size }))
+                        Tensor::new(datatype, shape, Bytes::from_owner(HostOutputBytes { block, byte_size }))
                     }
                     OutputDestination::Device(kept) => Ok(Tensor::from_device(datatype, shape, kept.into_span())),
                 }
@@ -217,7 +217,7 @@ fn report_fatal_error(resources: &InstanceGpuResources) {
             "GPU {} is unusable until the process restarts, so liveness is now false: {error}",
             resources.gpu.ordinal
         );
-        REPORTED.call_once(|| (resources.options.log)(Level::Error, &message));
+        REPORTED.call_once(|| (resources.options.log)(LogSeverity::Error, &message));
     }
 }
 
@@ -234,7 +234,7 @@ fn reserve_input(
     resources: &InstanceGpuResources,
     bytes: usize,
     mut wait_for_memory: impl FnMut(),
-) -> Result<(Address, Arc<dyn Send + Sync>)> {
+) -> Result<(UnifiedAddress, Arc<dyn Send + Sync>)> {
     if let Some(block) = resources.gpu.memory.take(bytes) {
         return Ok((block.address(), Arc::new(block)));
     }
@@ -246,11 +246,11 @@ fn reserve_input(
 }
 
 /// Gathers an input's host parts into one pinned block, which it adds to `staged`. Returns the copies to queue.
-fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<MemoryBlock>) -> Vec<InputCopy> {
+fn gather(input: &BatchInputParts, gpu: &OpenedGpu, staged: &mut Vec<PoolOrHeapBlock>) -> Vec<InputCopyRange> {
     let host_bytes = input.parts().iter().filter(|part| part.on_device().is_none()).map(Tensor::byte_size).sum();
     let block = (host_bytes > 0).then(|| gpu.pinned.take_or_heap(host_bytes));
-    let mut pieces = Vec::<InputCopy>::new();
-    let mut at = block.as_ref().map_or(0, MemoryBlock::address);
+    let mut pieces = Vec::<InputCopyRange>::new();
+    let mut at = block.as_ref().map_or(0, PoolOrHeapBlock::address);
     let mut offset = 0;
     let mut follows_host = false;
     for part in input.parts().iter().filter(|part| part.byte_size() > 0) {
@@ -259,7 +259,7 @@ fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<MemoryBlock>) -> Vec<I
         match pieces.last_mut() {
             // Only host parts are joined: neighbouring addresses on a device may be of two allocations.
             Some(last) if follows_host && part.on_device().is_none() => last.bytes += bytes,
-            _ => pieces.push(InputCopy { from, offset, bytes }),
+            _ => pieces.push(InputCopyRange { from, offset, bytes }),
         }
         follows_host = part.on_device().is_none();
         if follows_host {
@@ -274,12 +274,12 @@ fn gather(input: &BatchInput, gpu: &Gpu, staged: &mut Vec<MemoryBlock>) -> Vec<I
 }
 
 /// An output in host memory, after its copy from the GPU. Responses are slices of it, and the last one frees it.
-struct HostOutput {
-    block: MemoryBlock,
+struct HostOutputBytes {
+    block: PoolOrHeapBlock,
     byte_size: usize,
 }
 
-impl AsRef<[u8]> for HostOutput {
+impl AsRef<[u8]> for HostOutputBytes {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: the copy wrote this many bytes, and nothing writes to the block again.
         unsafe { slice::from_raw_parts(self.block.address() as *const u8, self.byte_size) }

@@ -8,12 +8,12 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use std::{slice, thread};
 
-use nereid_backend::{Library, LogCallback, open_library};
-use nereid_cuda::{Address, Gpu, GpuRegistry, PoolSizes, StreamId};
+use nereid_backend::{LogCallback, SharedLibrary, open_library};
+use nereid_cuda::{GpuRegistry, OpenedGpu, PoolSizes, RawStreamHandle, UnifiedAddress};
 
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 
-static DRIVER: LazyLock<Library> = LazyLock::new(|| {
+static DRIVER: LazyLock<SharedLibrary> = LazyLock::new(|| {
     let build = concat!(env!("CARGO_MANIFEST_DIR"), "/../../test/support/simulated-gpu/build.sh");
     let built = Command::new(build).stderr(Stdio::inherit()).output().unwrap();
     assert!(built.status.success(), "the simulated GPU did not compile");
@@ -21,7 +21,7 @@ static DRIVER: LazyLock<Library> = LazyLock::new(|| {
 });
 
 /// Opens GPU 0, with new pools of these sizes.
-pub(crate) fn open(pinned: usize, on_device: usize, log: LogCallback) -> Gpu {
+pub(crate) fn open(pinned: usize, on_device: usize, log: LogCallback) -> OpenedGpu {
     LazyLock::force(&DRIVER);
     GpuRegistry::new(PoolSizes { pinned, default_device: on_device, ..PoolSizes::default() }, log).open(0).unwrap()
 }
@@ -51,7 +51,13 @@ pub(crate) fn wait_until(name: &CStr, value: usize) {
 }
 
 /// Queues a kernel that sets each byte at `to` to `map` of the one at `from`, which may be the same.
-pub(crate) fn launch(stream: StreamId, to: Address, from: Address, bytes: usize, map: Arc<dyn Fn(u8) -> u8>) {
+pub(crate) fn launch(
+    stream: RawStreamHandle,
+    to: UnifiedAddress,
+    from: UnifiedAddress,
+    bytes: usize,
+    map: Arc<dyn Fn(u8) -> u8>,
+) {
     type Work = Box<dyn Fn()>;
     type Callback = unsafe extern "C" fn(*mut Work);
     unsafe extern "C" fn run(work: *mut Work) {
@@ -64,7 +70,7 @@ pub(crate) fn launch(stream: StreamId, to: Address, from: Address, bytes: usize,
     }
     // SAFETY: as kernels.h declares them. `access` gives null or that many bytes.
     unsafe {
-        let access: extern "C" fn(Address, usize) -> *mut u8 = DRIVER.function("simulatedAccess").unwrap();
+        let access: extern "C" fn(UnifiedAddress, usize) -> *mut u8 = DRIVER.function("simulatedAccess").unwrap();
         let queue: extern "C" fn(*mut c_void, Callback, *mut Work, Callback) -> i32 =
             DRIVER.function("simulatedLaunch").unwrap();
         let work: Work = Box::new(move || {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use nereid_backend::{BatchInput, Instance, ShapePreference};
+use nereid_backend::{BatchInputParts, Instance, ShapePreference};
 use nereid_cuda::{
-    BufferLease, CapturableModel, DeviceAllocation, DeviceTensor, GpuModel, GraphRecording, HostOrDeviceTensor,
-    LaunchArguments, PipelinedInstance, pause_captures,
+    BatchLaunchArguments, CapturableModel, DeviceAllocation, DeviceBufferLease, DeviceTensor, GpuModel,
+    GraphWithOutputBuffers, HostOrDeviceTensor, PipelinedInstance, pause_captures,
 };
 use nereid_status::Result;
 use nereid_tensor::{DataType, Tensor};
@@ -29,8 +29,8 @@ struct Double {
 impl Double {
     fn queue(
         &self,
-        launch: &LaunchArguments,
-        output: BufferLease,
+        launch: &BatchLaunchArguments,
+        output: DeviceBufferLease,
         remembered: Option<u8>,
     ) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let input = input_of(launch);
@@ -42,13 +42,13 @@ impl Double {
     }
 }
 
-fn input_of<'a>(launch: &LaunchArguments<'a>) -> &'a DeviceTensor {
+fn input_of<'a>(launch: &BatchLaunchArguments<'a>) -> &'a DeviceTensor {
     let Some(HostOrDeviceTensor::Device(input)) = &launch.inputs[0] else { unreachable!("the tests send numbers") };
     input
 }
 
 impl GpuModel for Double {
-    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+    fn launch(&mut self, launch: &BatchLaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         self.queue(launch, launch.resources.buffers.take(input_of(launch).byte_size)?, None)
     }
 }
@@ -58,14 +58,14 @@ impl CapturableModel for Double {
         None
     }
 
-    fn record(&mut self, launch: &LaunchArguments) -> Result<GraphRecording> {
+    fn record(&mut self, launch: &BatchLaunchArguments) -> Result<GraphWithOutputBuffers> {
         let device = &launch.resources.gpu.device;
         let input = input_of(launch);
         let shared_bytes = self.shared_bytes_per_row * input.shape[0];
         self.shared.push((DeviceAllocation::new(device, shared_bytes)?, shared_bytes));
-        let output = BufferLease::dedicated(device, input.byte_size)?;
+        let output = DeviceBufferLease::dedicated(device, input.byte_size)?;
         let remembered = self.remembers.then(|| launch.on_host(0).unwrap()[0]);
-        Ok(GraphRecording::capture(launch.resources, || self.queue(launch, output, remembered))?
+        Ok(GraphWithOutputBuffers::capture(launch.resources, || self.queue(launch, output, remembered))?
             .keeping((), input.byte_size))
     }
 
@@ -145,8 +145,9 @@ fn one_input_of_floats_repeated_is_not_read_back_for_each_replay() {
     let (mut harness, launches) = start(AMPLE, Double::default());
     // The input is on the device, so that each read of it is a copy that the simulated GPU counts.
     harness.may_stay = vec![0];
-    let input = harness.submit_input(BatchInput::new(&floats(8))).get().unwrap();
-    let mut repeat = |times| (0..times).map(|_| harness.submit_input(BatchInput::new(&input)).get().unwrap()).last();
+    let input = harness.submit_input(BatchInputParts::new(&floats(8))).get().unwrap();
+    let mut repeat =
+        |times| (0..times).map(|_| harness.submit_input(BatchInputParts::new(&input)).get().unwrap()).last();
     repeat(10);
     let before = (count(c"copies_out"), launches());
     let last = repeat(50).unwrap();
@@ -159,7 +160,7 @@ fn a_graph_that_is_right_for_one_input_of_floats_is_found_out_while_that_repeats
     let _exclusive = ExclusiveGpu::take();
     let (mut harness, _) = start(AMPLE, Double { remembers: true, ..Double::default() });
     for _ in 0..10 {
-        assert_eq!(harness.submit_input(BatchInput::new(&floats(8))).get().unwrap(), floats(16));
+        assert_eq!(harness.submit_input(BatchInputParts::new(&floats(8))).get().unwrap(), floats(16));
     }
     assert!(harness.notices.try_recv().unwrap().ends_with("a graph's answer differed from the plain run's"));
     assert_eq!(count(c"graphs"), 0);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 
-use nereid_backend::{Batch, BatchCompletion, BatchInput, BatchOutput, Instance, Level, LogCallback};
-use nereid_cuda::{Gpu, GpuOptions, InstanceGpuResources, PipelinedInstance};
+use nereid_backend::{Batch, BatchInputParts, BatchOutput, BatchResultSender, Instance, LogCallback, LogSeverity};
+use nereid_cuda::{GpuInstanceOptions, InstanceGpuResources, OpenedGpu, PipelinedInstance};
 use nereid_status::Result;
 use nereid_tensor::{DataType, Tensor};
 use parking_lot::{Mutex, MutexGuard};
@@ -54,7 +54,7 @@ pub(crate) const AMPLE: Sizes = Sizes { pinned: MIB, on_device: MIB, graphs: 102
 
 /// One pipelined instance on the simulated GPU.
 pub(crate) struct Harness {
-    pub(crate) gpu: Gpu,
+    pub(crate) gpu: OpenedGpu,
     pub(crate) pipeline: PipelinedInstance,
     /// The warnings, and the reasons for running without graphs.
     pub(crate) notices: Receiver<String>,
@@ -71,14 +71,14 @@ impl Harness {
         let no_graphs = Arc::new(move |text: &str| drop(notify.send(text.to_owned())));
         let warn = Arc::clone(&no_graphs);
         let log: LogCallback = Arc::new(move |level, text| {
-            if level != Level::Verbose {
+            if level != LogSeverity::Verbose {
                 warn(text);
             }
         });
         let gpu = gpu::open(sizes.pinned, sizes.on_device, Arc::clone(&log));
         let resources = InstanceGpuResources::new(
             gpu.clone(),
-            GpuOptions { busy_wait: false, graph_bytes: sizes.graphs, no_graphs, log },
+            GpuInstanceOptions { busy_wait: false, graph_bytes: sizes.graphs, no_graphs, log },
         );
         Self { gpu, pipeline: start(resources.unwrap()).unwrap(), notices, may_stay: Vec::new(), is_warmup: false }
     }
@@ -86,12 +86,12 @@ impl Harness {
     /// Submits one request per value, each a row of that value.
     pub(crate) fn submit(&mut self, values: &[u8]) -> PendingOutput {
         let mut rows = values.iter().map(|&value| row(value));
-        let mut input = BatchInput::new(&rows.next().unwrap());
+        let mut input = BatchInputParts::new(&rows.next().unwrap());
         rows.for_each(|row| input.push(&row));
         self.submit_input(input)
     }
 
-    pub(crate) fn submit_input(&mut self, input: BatchInput) -> PendingOutput {
+    pub(crate) fn submit_input(&mut self, input: BatchInputParts) -> PendingOutput {
         let (send, answer) = mpsc::channel();
         let report = move |result: Result<BatchOutput>| {
             drop(send.send(result.map(|mut executed| executed.outputs.remove(0).unwrap())));
@@ -103,7 +103,7 @@ impl Harness {
             is_warmup: self.is_warmup,
             ..Batch::default()
         };
-        self.pipeline.submit(batch, BatchCompletion::new(report));
+        self.pipeline.submit(batch, BatchResultSender::new(report));
         PendingOutput(answer)
     }
 }

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread;
 
-use nereid_backend::BatchInput;
-use nereid_cuda::{DeviceTensor, GpuModel, HostOrDeviceTensor, LaunchArguments, PipelinedInstance, PoolUsage};
+use nereid_backend::BatchInputParts;
+use nereid_cuda::{BatchLaunchArguments, DeviceTensor, GpuModel, HostOrDeviceTensor, PipelinedInstance, PoolUsage};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
 
@@ -16,7 +16,7 @@ use crate::harness::{AMPLE, ExclusiveGpu, Harness, MIB, ROW, Sizes, row};
 struct Increment;
 
 impl GpuModel for Increment {
-    fn launch(&mut self, launch: &LaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
+    fn launch(&mut self, launch: &BatchLaunchArguments) -> Result<Vec<Option<HostOrDeviceTensor>>> {
         let Some(HostOrDeviceTensor::Device(DeviceTensor { address, byte_size, ref shape, .. })) = launch.inputs[0]
         else {
             return Ok(launch.inputs.to_vec());
@@ -63,7 +63,7 @@ fn an_output_may_stay_on_the_device_and_join_a_later_batch() {
     assert_eq!(harness.gpu.pinned.usage().used, 0);
 
     harness.may_stay.clear();
-    let mut mixed = BatchInput::new(&kept[1]);
+    let mut mixed = BatchInputParts::new(&kept[1]);
     let from_host = row(50);
     [&from_host, &from_host, &kept[0], &from_host].into_iter().for_each(|rows| mixed.push(rows));
     harness.submit_input(mixed).expect_rows_of(&[4, 51, 51, 3, 51]);
@@ -155,7 +155,7 @@ fn strings_and_empty_tensors_need_no_copy() {
     let strings = Tensor::new(DataType::Bytes, &[1][..], &b"\x02\0\0\0hi"[..]).unwrap();
     let empty = Tensor::new(DataType::Fp32, &[1, 0][..], Vec::new()).unwrap();
     for tensor in [strings, empty] {
-        assert_eq!(harness.submit_input(BatchInput::new(&tensor)).get().unwrap(), tensor);
+        assert_eq!(harness.submit_input(BatchInputParts::new(&tensor)).get().unwrap(), tensor);
     }
     assert_eq!(count(c"copies_in"), 0);
 }

@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use super::EnsemblePlan;
 
 /// The values that each step of one ensemble request has received and not yet consumed.
-pub(super) struct Dataflow<V> {
+pub(super) struct PendingStepInputs<V> {
     /// One consumer for each step, and a last one for the ensemble's outputs.
     consumers: Vec<TensorConsumer<V>>,
 }
@@ -52,7 +52,7 @@ impl<V: Clone> TensorConsumer<V> {
     }
 }
 
-impl<V: Clone> Dataflow<V> {
+impl<V: Clone> PendingStepInputs<V> {
     /// Creates the dataflow of one request. `wanted` are the tensors that the caller asked for.
     pub(super) fn new(plan: &EnsemblePlan, wanted: &[usize]) -> Self {
         let writer = |tensor| plan.steps.iter().position(|step| step.outputs.iter().any(|&(_, it)| it == tensor));
@@ -97,7 +97,8 @@ impl<V: Clone> Dataflow<V> {
         inputs.filter(|input| input.tensor == tensor).for_each(|input| input.values.push_back(value.clone()));
     }
 
-    /// Returns a step that can run now, with its inputs. That step is not returned again until [`Dataflow::finish`].
+    /// Returns a step that can run now, with its inputs. That step is not returned again until
+    /// [`PendingStepInputs::finish`].
     pub(super) fn next_step(&mut self) -> Option<(usize, Vec<V>)> {
         let steps = self.consumers.len() - 1;
         let (index, inputs) =
@@ -124,7 +125,7 @@ impl<V: Clone> Dataflow<V> {
         input.values.is_empty() && !input.writer.is_some_and(may_write)
     }
 
-    /// Whether the request is complete. Call it only after [`Dataflow::next_step`] has returned `None`.
+    /// Whether the request is complete. Call it only after [`PendingStepInputs::next_step`] has returned `None`.
     pub(super) fn is_over(&self) -> bool {
         self.consumers.iter().all(|consumer| !consumer.is_running)
     }

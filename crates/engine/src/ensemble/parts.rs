@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nereid_backend::core_count;
-use nereid_status::{Code, Error, Result, contain_panic};
+use nereid_status::{Error, ErrorCode, Result, contain_panic};
 use nereid_wire::Response;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::Ensemble;
+use super::LoadedEnsemble;
 use crate::execution::batch::respond;
-use crate::request::job::{Job, ValidRequest};
+use crate::request::job::{InferenceJob, ValidRequest};
 use crate::request::split::{JoinedOutputs, in_full_batches, split};
-use crate::{CallerHandle, FailureReason, RequestDurations};
+use crate::{CallerContext, FailureReason, RequestDurations};
 
 /// The parts of one request that run at once, unless it takes more to give each core two rows. They keep every step
 /// busy, and bound the memory of the tensors between steps.
@@ -22,19 +22,19 @@ const PARTS_AT_ONCE: usize = 4;
 
 /// Starts the parts of one request as earlier ones end.
 struct PartLauncher {
-    ensemble: Arc<Ensemble>,
+    ensemble: Arc<LoadedEnsemble>,
     state: Mutex<PartLauncherState>,
 }
 
 struct PartLauncherState {
-    waiting: VecDeque<Job>,
+    waiting: VecDeque<InferenceJob>,
     running: usize,
     max_running: usize,
     /// Whether a thread is already starting parts. This keeps a part that ends at once from causing recursion.
     is_launching: bool,
 }
 
-pub(super) fn run(ensemble: &Arc<Ensemble>, request: ValidRequest, mut caller: CallerHandle) {
+pub(super) fn run(ensemble: &Arc<LoadedEnsemble>, request: ValidRequest, mut caller: CallerContext) {
     let Some(engine) = ensemble.engine.upgrade() else {
         return caller.reply(Err(Error::unavailable("the server is closed")));
     };
@@ -47,7 +47,7 @@ pub(super) fn run(ensemble: &Arc<Ensemble>, request: ValidRequest, mut caller: C
         drop(active);
     };
     caller.pinned_models.get_or_insert_default();
-    let whole = Job::new(request, caller, Instant::now());
+    let whole = InferenceJob::new(request, caller, Instant::now());
     let state = PartLauncherState {
         waiting: split(plan, whole, groups, &engine.shared.responses, on_joined).into(),
         running: 0,
@@ -73,16 +73,16 @@ impl PartLauncher {
                 let launcher = Arc::clone(self);
                 let attempt = part.caller.for_part(part.caller.cancel_token.clone(), drop);
                 let responder = Box::new(move |outcome| launcher.finish(part, is_alone, outcome));
-                self.ensemble.run(request, CallerHandle { responder, ..attempt });
+                self.ensemble.run(request, CallerContext { responder, ..attempt });
             });
         }
         state.is_launching = false;
     }
 
-    fn finish(self: &Arc<Self>, part: Job, was_alone: bool, outcome: Result<Response>) {
+    fn finish(self: &Arc<Self>, part: InferenceJob, was_alone: bool, outcome: Result<Response>) {
         let mut state = self.state.lock();
         // A step's queue or the memory for runs may be full of this request's other parts, so they go on one at a time.
-        if !was_alone && outcome.as_ref().is_err_and(|error| error.code == Code::Unavailable) {
+        if !was_alone && outcome.as_ref().is_err_and(|error| error.code == ErrorCode::Unavailable) {
             state.max_running = 1;
             state.waiting.push_front(part);
         } else {
@@ -93,8 +93,8 @@ impl PartLauncher {
     }
 }
 
-fn reply(ensemble: &Ensemble, whole: Job, joined: Result<JoinedOutputs, (FailureReason, Error)>) {
-    let Job { request, caller, arrived, .. } = whole;
+fn reply(ensemble: &LoadedEnsemble, whole: InferenceJob, joined: Result<JoinedOutputs, (FailureReason, Error)>) {
+    let InferenceJob { request, caller, arrived, .. } = whole;
     let outcome = match joined {
         Ok(JoinedOutputs { outputs, parameters, run }) => {
             let run = Some(run);

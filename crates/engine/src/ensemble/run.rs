@@ -8,22 +8,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nereid_backend::ResponseReceipt;
-use nereid_status::{Code, Error, Result, contain_panic};
+use nereid_status::{Error, ErrorCode, Result, contain_panic};
 use nereid_tensor::{Shape, Tensor};
-use nereid_wire::{Parameter, Parameters, Request, RequestedOutput, Response, RunTimings as Timing};
+use nereid_wire::{ExecutionTimings as Timing, Parameter, Parameters, Request, RequestedOutput, Response};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::dataflow::Dataflow;
+use super::dataflow::PendingStepInputs;
 use super::semaphore::{Permit, Semaphore};
-use super::{Ensemble, StepPlan};
+use super::{LoadedEnsemble, StepPlan};
 use crate::activity::ActivityGuard;
 use crate::execution::batch::respond;
 use crate::models::plan::fits;
 use crate::request::job::ValidRequest;
 use crate::request::queue_budget::QUEUE_FULL;
 use crate::{
-    CallerHandle, CancelToken, DecodedRequest, FailureReason, FrontEndRequest, Model, ModelPlan, PinnedModels,
-    RequestDurations, RequestTarget, ResponseSink, TensorPlan,
+    CallerContext, CancelToken, FailureReason, FrontEndRequest, LoadedModelVersion, ModelPlan, PinnedModels,
+    RequestDurations, RequestTargetAndOrigin, RequestWithCallbacks, StreamedResponseCallback, TensorPlan,
 };
 
 /// A step's response parameters of these names replace the request's for the steps after it.
@@ -31,7 +31,7 @@ const SEQUENCE_KEYS: [&str; 3] = ["sequence_id", "sequence_start", "sequence_end
 
 /// One value of an ensemble tensor, with the response that it came from.
 #[derive(Clone)]
-struct TensorValue {
+struct TensorWithOrigin {
     /// The tensor. `None` for an optional input that was left out, or an output that its step did not produce.
     tensor: Option<Tensor>,
     origin: Arc<InheritedResponseMetadata>,
@@ -72,11 +72,11 @@ struct RunEventQueueState {
 
 /// The state of one request that is running through an ensemble.
 struct EnsembleRun {
-    ensemble: Arc<Ensemble>,
+    ensemble: Arc<LoadedEnsemble>,
     request: ValidRequest,
-    caller: CallerHandle,
-    dataflow: Dataflow<TensorValue>,
-    steps: Vec<StepState>,
+    caller: CallerContext,
+    dataflow: PendingStepInputs<TensorWithOrigin>,
+    steps: Vec<LatestStepRequestContext>,
     timing: Timing,
     /// The time from the request's start to its first streamed response.
     first: Option<Duration>,
@@ -86,31 +86,33 @@ struct EnsembleRun {
     _active: ActivityGuard,
 }
 
-/// The state of a step's latest request.
+/// The cancel token, sequence parameters and receipts of a step's latest request.
 #[derive(Default)]
-struct StepState {
+struct LatestStepRequestContext {
     cancel_token: Option<CancelToken>,
     sequence: Parameters,
     receipts: Vec<ResponseReceipt>,
 }
 
 pub(super) fn start(
-    ensemble: Arc<Ensemble>,
+    ensemble: Arc<LoadedEnsemble>,
     mut request: ValidRequest,
-    caller: CallerHandle,
+    caller: CallerContext,
     semaphore: Option<Arc<Semaphore>>,
 ) {
     let plan = &ensemble.plan.ensemble;
     let now = Instant::now();
     let origin = Arc::<InheritedResponseMetadata>::default();
-    let mut dataflow =
-        Dataflow::new(plan, &request.outputs.iter().map(|wanted| plan.outputs[wanted.index]).collect::<Vec<_>>());
+    let mut dataflow = PendingStepInputs::new(
+        plan,
+        &request.outputs.iter().map(|wanted| plan.outputs[wanted.index]).collect::<Vec<_>>(),
+    );
     for (index, tensor) in request.inputs.drain(..).enumerate() {
-        dataflow.write(index, &TensorValue { tensor, origin: Arc::clone(&origin) });
+        dataflow.write(index, &TensorWithOrigin { tensor, origin: Arc::clone(&origin) });
     }
     let zero = Duration::ZERO;
     let timing = Timing { queued: now, started: now, input: zero, infer: zero, output: zero, batch_rows: request.rows };
-    let steps = plan.steps.iter().map(|_| StepState::default()).collect();
+    let steps = plan.steps.iter().map(|_| LatestStepRequestContext::default()).collect();
     let _active = ensemble.runs.begin();
     let truncated = BTreeSet::new();
     let run = EnsembleRun {
@@ -198,7 +200,7 @@ impl EnsembleRun {
                 if !(response.is_empty() && self.ensemble.plan.ensemble.steps[step].is_decoupled) {
                     self.forward_outputs(step, response, None);
                 }
-                self.steps[step] = StepState::default();
+                self.steps[step] = LatestStepRequestContext::default();
                 self.dataflow.finish(step);
             }
         }
@@ -231,10 +233,10 @@ impl EnsembleRun {
         self.respond(values).map(Some)
     }
 
-    fn step_request(&mut self, step: usize, inputs: Vec<TensorValue>) -> Result<Request> {
+    fn step_request(&mut self, step: usize, inputs: Vec<TensorWithOrigin>) -> Result<Request> {
         let planned = &self.ensemble.plan.ensemble.steps[step];
         let mut request = Request { context: self.request.context.clone(), ..Request::default() };
-        for ((name, _), TensorValue { tensor, origin }) in planned.inputs.iter().zip(inputs) {
+        for ((name, _), TensorWithOrigin { tensor, origin }) in planned.inputs.iter().zip(inputs) {
             request.inputs.extend(tensor.map(|tensor| (name.clone(), tensor)));
             merge(&mut self.steps[step].sequence, origin.sequence.0.iter());
             self.steps[step].receipts.extend(origin.receipts.iter().cloned());
@@ -254,7 +256,7 @@ impl EnsembleRun {
     }
 
     /// Whether the caller does not get a tensor, and every step that reads it has a model that `qualifies`.
-    fn is_read_only_by(&self, tensor: usize, qualifies: impl Fn(&Model) -> bool) -> bool {
+    fn is_read_only_by(&self, tensor: usize, qualifies: impl Fn(&LoadedModelVersion) -> bool) -> bool {
         let plan = &self.ensemble.plan.ensemble;
         let engine = self.ensemble.engine.upgrade();
         let takes_it = |step: &StepPlan| {
@@ -276,16 +278,17 @@ impl EnsembleRun {
         let planned = &self.ensemble.plan.ensemble.steps[step];
         let for_parts = Arc::clone(mailbox);
         let for_end = Arc::clone(mailbox);
-        let response_sink: ResponseSink =
+        let response_sink: StreamedResponseCallback =
             Box::new(move |response, receipt| for_parts.post(RunEvent::Streamed(step, response, receipt)));
         let reply = Box::new(move |outcome| {
             drop(permit);
             for_end.post(RunEvent::Ended(step, outcome));
         });
-        let decoded = DecodedRequest { request, response_sink: planned.is_decoupled.then_some(response_sink), reply };
-        let request = StepRequest { decoded, pinned_models: self.caller.pinned_models.clone() };
-        let target = RequestTarget::internal(planned.model.clone(), planned.version.clone());
-        let target = RequestTarget { traceparent: self.caller.traceparent.clone(), ..target };
+        let decoded =
+            RequestWithCallbacks { request, response_sink: planned.is_decoupled.then_some(response_sink), reply };
+        let request = StepRequestAdapter { decoded, pinned_models: self.caller.pinned_models.clone() };
+        let target = RequestTargetAndOrigin::internal(planned.model.clone(), planned.version.clone());
+        let target = RequestTargetAndOrigin { traceparent: self.caller.traceparent.clone(), ..target };
         self.steps[step].cancel_token = Some(engine.infer(target, request));
         Ok(())
     }
@@ -297,7 +300,7 @@ impl EnsembleRun {
         Response { outputs, parameters, .. }: Response,
         receipt: Option<ResponseReceipt>,
     ) {
-        let StepState { sequence, receipts, .. } = &self.steps[step];
+        let LatestStepRequestContext { sequence, receipts, .. } = &self.steps[step];
         let mut sequence = sequence.clone();
         let receipts = receipts.iter().cloned().chain(receipt).collect();
         merge(&mut sequence, parameters.0.iter().filter(|(key, _)| SEQUENCE_KEYS.contains(&key.as_str())));
@@ -305,16 +308,16 @@ impl EnsembleRun {
         let origin = Arc::new(InheritedResponseMetadata { parameters, sequence, receipts });
         for (name, tensor) in &self.ensemble.plan.ensemble.steps[step].outputs {
             let given = outputs.iter().find(|(given, _)| **given == **name).map(|(_, tensor)| tensor.clone());
-            self.dataflow.write(*tensor, &TensorValue { tensor: given, origin: Arc::clone(&origin) });
+            self.dataflow.write(*tensor, &TensorWithOrigin { tensor: given, origin: Arc::clone(&origin) });
         }
     }
 
     /// Builds a response of the ensemble from `values`, which are in the order of the wanted outputs.
-    fn respond(&self, values: Vec<Option<TensorValue>>) -> Result<Response> {
+    fn respond(&self, values: Vec<Option<TensorWithOrigin>>) -> Result<Response> {
         let plan = &self.ensemble.plan;
         let mut share = vec![None; plan.outputs.len()];
         let mut parameters = Parameters::default();
-        for (wanted, TensorValue { tensor, origin }) in
+        for (wanted, TensorWithOrigin { tensor, origin }) in
             self.request.outputs.iter().zip(values).filter_map(|(w, v)| Some((w, v?)))
         {
             share[wanted.index] =
@@ -342,7 +345,7 @@ impl EnsembleRun {
                     &outcome,
                 );
             }
-            Err(error) if error.code == Code::Cancelled => {
+            Err(error) if error.code == ErrorCode::Cancelled => {
                 self.request.count_failure(&mut stats, FailureReason::Cancelled, total)
             }
             Err(_) => self.request.count_failure(&mut stats, FailureReason::Model, total),
@@ -366,12 +369,12 @@ fn merge<'a>(into: &mut Parameters, newer: impl Iterator<Item = &'a (String, Par
 }
 
 /// A step's request, which adapts its tensors' batch axes to the model that it reaches.
-struct StepRequest {
-    decoded: DecodedRequest,
+struct StepRequestAdapter {
+    decoded: RequestWithCallbacks,
     pinned_models: Option<PinnedModels>,
 }
 
-impl FrontEndRequest for StepRequest {
+impl FrontEndRequest for StepRequestAdapter {
     fn size(&self) -> usize {
         self.decoded.size()
     }
@@ -380,7 +383,7 @@ impl FrontEndRequest for StepRequest {
         self.pinned_models.as_ref()
     }
 
-    fn decode(&mut self, model: &Model) -> Result<Request> {
+    fn decode(&mut self, model: &LoadedModelVersion) -> Result<Request> {
         let plan = model.plan();
         let mut request = self.decoded.decode(model)?;
         for (name, tensor) in &mut request.inputs {
@@ -391,7 +394,7 @@ impl FrontEndRequest for StepRequest {
         Ok(request)
     }
 
-    fn response_sink(&mut self) -> Result<ResponseSink> {
+    fn response_sink(&mut self) -> Result<StreamedResponseCallback> {
         self.decoded.response_sink()
     }
 

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-type Waiter = Box<dyn FnOnce(Permit) + Send>;
+type PermitCallback = Box<dyn FnOnce(Permit) + Send>;
 
 /// Limits how many requests are in flight. Waiters get their permits in the order of arrival.
 pub(super) struct Semaphore(Mutex<SemaphoreState>);
 
 struct SemaphoreState {
     free: usize,
-    waiting: VecDeque<Waiter>,
+    waiting: VecDeque<PermitCallback>,
     /// Whether a thread is already handing out permits. This keeps a waiter that returns its permit at once from
     /// causing recursion.
     is_admitting: bool,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nereid_backend::{Batch, BatchInput, BatchOutput};
+use nereid_backend::{Batch, BatchInputParts, BatchOutput};
 use nereid_status::{Error, Result};
 use nereid_tensor::{Shape, Tensor, show_shape};
 use nereid_wire::{Parameters, Response};
@@ -31,7 +31,7 @@ pub(crate) fn assemble(plan: &ModelPlan, requests: &[&ValidRequest], filler: usi
                 InputStacking::Ragged => flat(tensor),
             });
         let mut last = tensors.next()?;
-        let mut stack = BatchInput::new(&last);
+        let mut stack = BatchInputParts::new(&last);
         for tensor in tensors {
             stack.push(&tensor);
             last = tensor;
@@ -44,7 +44,7 @@ pub(crate) fn assemble(plan: &ModelPlan, requests: &[&ValidRequest], filler: usi
     };
     let mut inputs: Vec<_> = plan.inputs.iter().enumerate().map(stack).collect();
     for planned in &plan.batch_inputs {
-        inputs[planned.input] = Some(BatchInput::new(&ragged::describe(plan, planned, requests)));
+        inputs[planned.input] = Some(BatchInputParts::new(&ragged::describe(plan, planned, requests)));
     }
     let asked = || requests.iter().flat_map(|request| &request.outputs);
     let may_stay = |&index: &usize| asked().filter(|it| it.index == index).map(|it| it.may_stay).reduce(|a, b| a && b);

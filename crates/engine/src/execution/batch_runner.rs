@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nereid_backend::exit::ProcessExitBlocker;
-use nereid_backend::{Batch, BatchCompletion, BatchOutput, BatchTimings, Level, ShapePreference};
+use nereid_backend::{Batch, BatchOutput, BatchResultSender, BatchTimings, LogSeverity, ShapePreference};
 use nereid_sched::BatchSizeStabilizer;
 use nereid_status::{Error, Result, contain_panic};
-use nereid_wire::{Parameters, Response, RunTimings};
+use nereid_wire::{ExecutionTimings, Parameters, Response};
 
 use crate::execution::batch::{OutputTensors, RunBatchFn, assemble, divide, find_row_mismatch, respond};
 use crate::execution::cancel_tokens::BatchCancelTokens;
-use crate::execution::check_runner::CheckBatchRunner;
+use crate::execution::check_runner::ProbeAndCheckRunner;
 use crate::execution::independence::{BATCH_AXIS_FIX, PADDING_FIX, may_share_batch, stop_merging};
 use crate::execution::watchdog::WatchedInstance;
-use crate::request::job::{Job, ShapeKey, ValidRequest};
-use crate::scheduling::queue::{BatchCost, InstanceSlot, Queue};
+use crate::request::job::{InferenceJob, ShapeKey, ValidRequest};
+use crate::scheduling::queue::{BatchWorkAndTime, InstanceCapacity, ModelQueue};
 use crate::scheduling::sequence;
 use crate::{DeferredWakeups, RequestDurations};
 
@@ -32,22 +32,22 @@ impl BatchRunner {
 
     pub(crate) fn for_checks<'a>(
         &'a mut self,
-        queue: &'a Arc<Queue>,
-        instance_slot: &'a Arc<InstanceSlot>,
-    ) -> CheckBatchRunner<'a> {
-        CheckBatchRunner { queue, instance_slot, instance: &mut self.instance }
+        queue: &'a Arc<ModelQueue>,
+        instance_slot: &'a Arc<InstanceCapacity>,
+    ) -> ProbeAndCheckRunner<'a> {
+        ProbeAndCheckRunner { queue, instance_slot, instance: &mut self.instance }
     }
 
     /// Starts `jobs` as one batch, and reports its end to the queue. `busy` is held until then.
     pub(crate) fn run(
         &mut self,
-        queue: &Arc<Queue>,
-        instance_slot: &Arc<InstanceSlot>,
-        mut jobs: Vec<Job>,
+        queue: &Arc<ModelQueue>,
+        instance_slot: &Arc<InstanceCapacity>,
+        mut jobs: Vec<InferenceJob>,
         busy: ProcessExitBlocker,
     ) {
         let Self { instance, stabilizer } = self;
-        let mut runner = CheckBatchRunner { queue, instance_slot, instance };
+        let mut runner = ProbeAndCheckRunner { queue, instance_slot, instance };
         let may_share = jobs.len() == 1 || may_share_batch(&mut runner, &mut jobs);
         // The watchdog took the jobs, and ended their batch.
         if jobs.is_empty() {
@@ -56,8 +56,9 @@ impl BatchRunner {
         if !may_share {
             return queue.finish_batch(instance_slot, jobs, None);
         }
-        let is_due =
-            |jobs: &[Job]| queue.plan.tries_batches && queue.independence.safety_check.is_due(&queue.plan, jobs);
+        let is_due = |jobs: &[InferenceJob]| {
+            queue.plan.tries_batches && queue.independence.safety_check.is_due(&queue.plan, jobs)
+        };
         // The safety check and `is_due` read tensor values, so `is_due` is asked again once those are in host memory.
         let is_checked =
             is_due(&jobs) && jobs.iter_mut().all(|job| job.request.keep_on_host().is_ok()) && is_due(&jobs);
@@ -66,9 +67,9 @@ impl BatchRunner {
         } else {
             filler_rows(queue, runner.instance.shape_cache(), stabilizer, &jobs)
         };
-        let running = RunningBatch { queue: Arc::clone(queue), started: Instant::now(), filler };
+        let running = BatchCompletionContext { queue: Arc::clone(queue), started: Instant::now(), filler };
         let instance_slot = Arc::clone(instance_slot);
-        let finish = move |running: RunningBatch, jobs: Vec<Job>, result: Result<BatchOutput>| {
+        let finish = move |running: BatchCompletionContext, jobs: Vec<InferenceJob>, result: Result<BatchOutput>| {
             let cost = result.as_ref().ok().map(|executed| running.cost(&jobs, executed.timings));
             let reruns = running.complete(jobs, result);
             running.queue.finish_batch(&instance_slot, reruns, cost);
@@ -87,7 +88,7 @@ impl BatchRunner {
             }
             // A panic drops the completion, which fails the batch.
             Ok(batch) => drop(contain_panic(|| {
-                instance.submit(batch, BatchCompletion::new(move |result| finish(running, jobs, result)));
+                instance.submit(batch, BatchResultSender::new(move |result| finish(running, jobs, result)));
                 Ok(())
             })),
             Err(error) => finish(running, jobs, Err(error)),
@@ -96,22 +97,27 @@ impl BatchRunner {
 }
 
 /// Ends a batch that was taken from the queue and never got a result, in the same way as one that failed as it ran.
-pub(crate) fn fail_batch(queue: Arc<Queue>, instance_slot: &InstanceSlot, jobs: Vec<Job>, error: Error) {
-    let running = RunningBatch { queue, started: Instant::now(), filler: 0 };
+pub(crate) fn fail_batch(
+    queue: Arc<ModelQueue>,
+    instance_slot: &InstanceCapacity,
+    jobs: Vec<InferenceJob>,
+    error: Error,
+) {
+    let running = BatchCompletionContext { queue, started: Instant::now(), filler: 0 };
     let reruns = running.fail(jobs, &error);
     running.queue.finish_batch(instance_slot, reruns, None);
 }
 
-fn requests(jobs: &[Job]) -> Vec<&ValidRequest> {
+fn requests(jobs: &[InferenceJob]) -> Vec<&ValidRequest> {
     jobs.iter().map(|job| &job.request).collect()
 }
 
 /// How many filler rows bring the batch up to a size that the instance runs faster.
 fn filler_rows(
-    queue: &Queue,
+    queue: &ModelQueue,
     cache: ShapePreference,
     stabilizer: &mut BatchSizeStabilizer<ShapeKey>,
-    jobs: &[Job],
+    jobs: &[InferenceJob],
 ) -> usize {
     let plan = &queue.plan;
     let keeps_rows_apart = || queue.independence.allows_filler(plan.row_probe, &jobs[0].request) && queue.merges();
@@ -129,22 +135,22 @@ fn filler_rows(
     size - rows
 }
 
-/// A batch that has been started, with what is needed to complete it.
-struct RunningBatch {
-    queue: Arc<Queue>,
+/// What completing a started batch needs, besides its jobs.
+struct BatchCompletionContext {
+    queue: Arc<ModelQueue>,
     started: Instant,
     /// The number of filler rows at the end of the batch, which belong to no request.
     filler: usize,
 }
 
-impl RunningBatch {
-    fn cost(&self, jobs: &[Job], BatchTimings { input, infer, output }: BatchTimings) -> BatchCost {
+impl BatchCompletionContext {
+    fn cost(&self, jobs: &[InferenceJob], BatchTimings { input, infer, output }: BatchTimings) -> BatchWorkAndTime {
         let rows = self.filler + jobs.iter().map(|job| job.request.rows).sum::<usize>();
         let row_size = jobs.iter().map(|job| job.request.row_size(&self.queue.plan)).max().unwrap_or(0);
-        BatchCost { work: rows * row_size, time: input + infer + output }
+        BatchWorkAndTime { work: rows * row_size, time: input + infer + output }
     }
 
-    fn run_and_check(&self, run_batch: &mut RunBatchFn, batch: Batch, jobs: &[Job]) -> Result<BatchOutput> {
+    fn run_and_check(&self, run_batch: &mut RunBatchFn, batch: Batch, jobs: &[InferenceJob]) -> Result<BatchOutput> {
         let executed = run_batch(batch)?;
         let safety_check = &self.queue.independence.safety_check;
         if let Some(mismatch) = safety_check.compare_with_lone_runs(&self.queue.plan, run_batch, jobs, &executed) {
@@ -154,14 +160,14 @@ impl RunningBatch {
     }
 
     /// Makes every request run alone from now on, and logs why. Sequences that cannot be rerun go on sharing batches.
-    fn stop_merging(&self, cause: &str, jobs: &[Job]) {
-        let length = |job: &Job| job.request.length(&self.queue.plan);
+    fn stop_merging(&self, cause: &str, jobs: &[InferenceJob]) {
+        let length = |job: &InferenceJob| job.request.length(&self.queue.plan);
         let is_padded = jobs.iter().any(|job| length(job) != length(&jobs[0]));
         stop_merging(&self.queue, cause, if is_padded { PADDING_FIX } else { BATCH_AXIS_FIX });
     }
 
     /// Replies to the batch's jobs, or returns them to be run again alone.
-    fn complete(&self, mut jobs: Vec<Job>, result: Result<BatchOutput>) -> Vec<Job> {
+    fn complete(&self, mut jobs: Vec<InferenceJob>, result: Result<BatchOutput>) -> Vec<InferenceJob> {
         let queue = &self.queue;
         let plan = &self.queue.plan;
         let BatchOutput { outputs, timings } = match result {
@@ -190,7 +196,7 @@ impl RunningBatch {
 
         let BatchTimings { input, infer, output } = timings;
         let batch_rows = total_rows - jobs.iter().filter(|job| job.is_filler).count();
-        let run = RunTimings { queued: self.started, started: self.started, input, infer, output, batch_rows };
+        let run = ExecutionTimings { queued: self.started, started: self.started, input, infer, output, batch_rows };
         let real = jobs.iter_mut().zip(shares).filter(|(job, _)| !job.is_filler);
         let outcomes: Vec<_> =
             real.map(|(job, share)| build_response(queue, job, share, Parameters::default(), run)).collect();
@@ -208,13 +214,16 @@ impl RunningBatch {
 
     /// Handles a failed batch, returning the jobs to run again alone. One request's data may be the cause, and the
     /// error may quote it, so only a request that ran alone sees the error.
-    fn fail(&self, mut jobs: Vec<Job>, error: &Error) -> Vec<Job> {
+    fn fail(&self, mut jobs: Vec<InferenceJob>, error: &Error) -> Vec<InferenceJob> {
         if jobs.len() + self.filler > 1 && self.queue.plan.may_rerun() {
             return jobs;
         }
         jobs.retain(|job| !job.is_filler);
         let told = if jobs.len() > 1 {
-            (self.queue.shared.log)(Level::Error, &format!("model '{}' failed a batch: {error}", self.queue.plan.name));
+            (self.queue.shared.log)(
+                LogSeverity::Error,
+                &format!("model '{}' failed a batch: {error}", self.queue.plan.name),
+            );
             Error::internal("a batch that it shared with other sequences failed; the server's log says why")
         } else {
             error.clone()
@@ -226,13 +235,13 @@ impl RunningBatch {
 
 /// Builds a job's response from its share of the outputs, and saves what the cache and the job's sequence need of them.
 pub(crate) fn build_response(
-    queue: &Queue,
-    job: &mut Job,
+    queue: &ModelQueue,
+    job: &mut InferenceJob,
     share: OutputTensors,
     parameters: Parameters,
-    run: RunTimings,
+    run: ExecutionTimings,
 ) -> (RequestDurations, Result<Response>) {
-    let run = Some(RunTimings { queued: job.arrived, ..run });
+    let run = Some(ExecutionTimings { queued: job.arrived, ..run });
     // The cache stores only tensors, so a response with parameters is not cached.
     let cache = job.cache_miss.filter(|_| parameters.is_empty()).map(|(key, looking)| {
         let storing = Instant::now();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nereid_backend::Batch;
 
-use crate::request::job::Job;
+use crate::request::job::InferenceJob;
 use crate::{CancelToken, ModelPlan};
 
 /// The cancel tokens of a batch's requests. `None` for sequences, whose requests always run to their end, since later
@@ -12,7 +12,7 @@ use crate::{CancelToken, ModelPlan};
 pub(crate) struct BatchCancelTokens(Option<Arc<[CancelToken]>>);
 
 impl BatchCancelTokens {
-    pub(crate) fn of(plan: &ModelPlan, jobs: &[Job]) -> Self {
+    pub(crate) fn of(plan: &ModelPlan, jobs: &[InferenceJob]) -> Self {
         Self((!plan.is_stateful).then(|| jobs.iter().map(|job| job.caller.cancel_token.clone()).collect()))
     }
 

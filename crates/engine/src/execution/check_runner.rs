@@ -11,25 +11,25 @@ use nereid_status::{Error, Result, contain_panic};
 use crate::execution::batch::RunBatchFn;
 use crate::execution::batch_runner::fail_batch;
 use crate::execution::watchdog::{JobsAwaitingCheck, WatchedInstance};
-use crate::request::job::Job;
-use crate::scheduling::queue::{InstanceSlot, Queue};
+use crate::request::job::InferenceJob;
+use crate::scheduling::queue::{InstanceCapacity, ModelQueue};
 
 /// Runs a check's batches on an instance, so that its callers get a reply even if the instance hangs.
-pub(crate) struct CheckBatchRunner<'a> {
-    pub(crate) queue: &'a Arc<Queue>,
-    pub(crate) instance_slot: &'a Arc<InstanceSlot>,
+pub(crate) struct ProbeAndCheckRunner<'a> {
+    pub(crate) queue: &'a Arc<ModelQueue>,
+    pub(crate) instance_slot: &'a Arc<InstanceCapacity>,
     pub(crate) instance: &'a mut WatchedInstance,
 }
 
-impl CheckBatchRunner<'_> {
+impl ProbeAndCheckRunner<'_> {
     /// Calls `check` with copies of `jobs`. If the instance is abandoned meanwhile, this fails and leaves `jobs` empty:
     /// the watchdog has then failed their batch and reported it to the queue.
     pub(crate) fn run<T>(
         &mut self,
-        jobs: &mut Vec<Job>,
-        check: impl FnOnce(&mut RunBatchFn, &mut [Job]) -> Result<T>,
+        jobs: &mut Vec<InferenceJob>,
+        check: impl FnOnce(&mut RunBatchFn, &mut [InferenceJob]) -> Result<T>,
     ) -> Result<T> {
-        let mut copies: Vec<_> = jobs.iter().map(Job::copy_for_check).collect();
+        let mut copies: Vec<_> = jobs.iter().map(InferenceJob::copy_for_check).collect();
         let queue = Arc::clone(self.queue);
         let instance_slot = Arc::clone(self.instance_slot);
         let fail = Box::new(move |jobs, error| fail_batch(queue, &instance_slot, jobs, error));

@@ -13,17 +13,17 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use nereid_backend::Level;
+use nereid_backend::LogSeverity;
 use parking_lot::{Mutex, RwLock};
 
 use self::neighbours::shortest_row;
 use self::probe::{IndependenceProbe, IndependenceVerdict};
-pub(crate) use self::safety_check::BatchSafetyCheck;
+pub(crate) use self::safety_check::PassedSafetyChecks;
 use crate::RowProbeMode;
 use crate::execution::cancel_tokens::BatchCancelTokens;
-use crate::execution::check_runner::CheckBatchRunner;
-use crate::request::job::{Job, ValidRequest};
-use crate::scheduling::queue::Queue;
+use crate::execution::check_runner::ProbeAndCheckRunner;
+use crate::request::job::{InferenceJob, ValidRequest};
+use crate::scheduling::queue::ModelQueue;
 
 /// How many requests of a batch a probe may start from. It needs one that the model accepts, so one bad request must
 /// not decide for the whole batch.
@@ -46,15 +46,15 @@ pub(crate) const PADDING_FIX: &str = "check that it masks the values of nereid.p
 /// What is known so far about whether batching changes a model's outputs.
 #[derive(Default)]
 pub(crate) struct BatchIndependenceState {
-    pub(crate) safety_check: BatchSafetyCheck,
-    rows: ProbeResults,
-    padding: ProbeResults,
-    unpadding: ProbeResults,
+    pub(crate) safety_check: PassedSafetyChecks,
+    rows: ProbeVerdictHistory,
+    padding: ProbeVerdictHistory,
+    unpadding: ProbeVerdictHistory,
 }
 
 /// The results so far of one kind of probe: that for rows, for adding padding or for removing it.
 #[derive(Default)]
-struct ProbeResults {
+struct ProbeVerdictHistory {
     /// The [`shape_class`]es for which the probe found independence.
     independent_classes: RwLock<HashSet<u64>>,
     is_dependent: AtomicBool,
@@ -71,7 +71,7 @@ enum IndependenceStatus {
     Unknown(Option<String>),
 }
 
-impl ProbeResults {
+impl ProbeVerdictHistory {
     fn known_status(&self, class: u64) -> Option<IndependenceStatus> {
         let independent_classes =
             || self.independent_classes.read().contains(&class).then_some(IndependenceStatus::Independent);
@@ -135,8 +135,8 @@ fn shape_class(request: &ValidRequest) -> u64 {
 }
 
 /// Whether these jobs may run as one batch. It probes the model if that is not yet known, which leaves `jobs` empty if
-/// the instance hangs: see [`CheckBatchRunner::run`].
-pub(crate) fn may_share_batch(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>) -> bool {
+/// the instance hangs: see [`ProbeAndCheckRunner::run`].
+pub(crate) fn may_share_batch(runner: &mut ProbeAndCheckRunner, jobs: &mut Vec<InferenceJob>) -> bool {
     let queue = runner.queue;
     let plan = &queue.plan;
     let state = &queue.independence;
@@ -169,7 +169,7 @@ pub(crate) fn may_share_batch(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>
 }
 
 /// Whether the rows of `jobs[position]` may run apart. It probes as [`may_share_batch`] does.
-pub(crate) fn may_divide_rows(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>, position: usize) -> bool {
+pub(crate) fn may_divide_rows(runner: &mut ProbeAndCheckRunner, jobs: &mut Vec<InferenceJob>, position: usize) -> bool {
     let queue = runner.queue;
     let class = shape_class(&jobs[position].request);
     // The probe runs its row many times, so it gets the cheapest that is of the request's class.
@@ -183,19 +183,26 @@ pub(crate) fn may_divide_rows(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>
 }
 
 /// Whether `jobs[position]` may run without the padding that it came with. It probes as [`may_share_batch`] does.
-pub(crate) fn may_remove_padding(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>, position: usize) -> bool {
+pub(crate) fn may_remove_padding(
+    runner: &mut ProbeAndCheckRunner,
+    jobs: &mut Vec<InferenceJob>,
+    position: usize,
+) -> bool {
     let queue = runner.queue;
     let class = shape_class(&jobs[position].request);
     let probe = || probe_with(runner, jobs, position, |probe, request| probe.unpadding(request));
     let status = queue.independence.unpadding.status_or_probe(class, PROBE_WAIT, probe);
     if let IndependenceStatus::Dependent(Some(cause)) = &status {
-        (queue.shared.log)(Level::Info, &format!("model '{}' runs texts with their padding: {cause}", queue.plan.name));
+        (queue.shared.log)(
+            LogSeverity::Info,
+            &format!("model '{}' runs texts with their padding: {cause}", queue.plan.name),
+        );
     }
     matches!(status, IndependenceStatus::Independent)
 }
 
 /// Warns or turns merging off, as the status of a model's rows calls for. Returns whether they are independent.
-fn act_on_row_status(queue: &Queue, status: IndependenceStatus) -> bool {
+fn act_on_row_status(queue: &ModelQueue, status: IndependenceStatus) -> bool {
     let is_independent = matches!(status, IndependenceStatus::Independent);
     if queue.plan.row_probe == RowProbeMode::Warns {
         warn_of_mixing(queue, status);
@@ -207,8 +214,8 @@ fn act_on_row_status(queue: &Queue, status: IndependenceStatus) -> bool {
 
 /// Runs a probe that starts from the requests of `jobs[first..]`.
 fn probe_with(
-    runner: &mut CheckBatchRunner,
-    jobs: &mut Vec<Job>,
+    runner: &mut ProbeAndCheckRunner,
+    jobs: &mut Vec<InferenceJob>,
     first: usize,
     probe: impl Fn(IndependenceProbe, &ValidRequest) -> IndependenceVerdict,
 ) -> IndependenceVerdict {
@@ -233,7 +240,10 @@ fn probe_with(
 }
 
 /// Probes with the batch's first few requests. Returns the first conclusive verdict, or else the first `Unknown`.
-fn first_verdict(jobs: &mut [Job], mut probe: impl FnMut(&ValidRequest) -> IndependenceVerdict) -> IndependenceVerdict {
+fn first_verdict(
+    jobs: &mut [InferenceJob],
+    mut probe: impl FnMut(&ValidRequest) -> IndependenceVerdict,
+) -> IndependenceVerdict {
     let mut first_cause = None;
     for job in jobs.iter_mut().filter(|job| !job.is_filler).take(MAX_PROBED_REQUESTS) {
         match job
@@ -249,7 +259,7 @@ fn first_verdict(jobs: &mut [Job], mut probe: impl FnMut(&ValidRequest) -> Indep
 }
 
 /// Returns whether the status allows batching. It turns merging off or logs a warning where the status calls for that.
-fn allows_batching(queue: &Queue, status: IndependenceStatus, fix: &str) -> bool {
+fn allows_batching(queue: &ModelQueue, status: IndependenceStatus, fix: &str) -> bool {
     match status {
         IndependenceStatus::Independent => return true,
         IndependenceStatus::Dependent(Some(cause)) => stop_merging(queue, &cause, fix),
@@ -257,24 +267,27 @@ fn allows_batching(queue: &Queue, status: IndependenceStatus, fix: &str) -> bool
             let model = &queue.plan.name;
             let problem =
                 format!("model '{model}' runs each request alone until batches are shown to be safe: {cause}");
-            (queue.shared.log)(Level::Warning, &format!("{problem}; {fix}"));
+            (queue.shared.log)(LogSeverity::Warning, &format!("{problem}; {fix}"));
         }
         IndependenceStatus::Dependent(None) | IndependenceStatus::Unknown(None) => {}
     }
     false
 }
 
-fn warn_of_mixing(queue: &Queue, status: IndependenceStatus) {
+fn warn_of_mixing(queue: &ModelQueue, status: IndependenceStatus) {
     if let IndependenceStatus::Dependent(Some(cause)) = status {
         let problem = format!("model '{}' is batched, as its `dynamic_batching` asks, but {cause}", queue.plan.name);
         let fix = "for answers that do not depend on other callers, remove `dynamic_batching`";
-        (queue.shared.log)(Level::Warning, &format!("{problem}; {fix}"));
+        (queue.shared.log)(LogSeverity::Warning, &format!("{problem}; {fix}"));
     }
 }
 
-pub(crate) fn stop_merging(queue: &Queue, cause: &str, fix: &str) {
+pub(crate) fn stop_merging(queue: &ModelQueue, cause: &str, fix: &str) {
     if queue.stop_merging() {
         let model = &queue.plan.name;
-        (queue.shared.log)(Level::Warning, &format!("model '{model}' now runs each request alone: {cause}; {fix}"));
+        (queue.shared.log)(
+            LogSeverity::Warning,
+            &format!("model '{model}' now runs each request alone: {cause}; {fix}"),
+        );
     }
 }

@@ -13,16 +13,16 @@ use crate::execution::batch_runner::BatchRunner;
 use crate::execution::row_scheduling::{choose_parts, if_oversized, queue_parts};
 use crate::execution::tasks;
 use crate::execution::thread_pool::QUICK_TASK_TIME;
-use crate::scheduling::queue::{InstanceSlot, Queue, TakenBatch};
+use crate::scheduling::queue::{DequeuedJobs, InstanceCapacity, ModelQueue};
 
 /// An instance that serves a queue.
 pub(crate) struct ServingInstance {
-    pub(crate) kind: InstanceKind,
-    pub(crate) slot: Arc<InstanceSlot>,
+    pub(crate) kind: BatchRunnerOrHandler,
+    pub(crate) slot: Arc<InstanceCapacity>,
 }
 
 /// Whether an instance takes a batch as stacked tensors, or as separate requests.
-pub(crate) enum InstanceKind {
+pub(crate) enum BatchRunnerOrHandler {
     Tensors(BatchRunner),
     /// The guard keeps an unload waiting until the handler has been dropped.
     Requests {
@@ -32,11 +32,11 @@ pub(crate) enum InstanceKind {
 }
 
 impl ServingInstance {
-    pub(crate) fn warm_up(&mut self, queue: &Queue, samples: &[WarmupSample]) -> Result<()> {
+    pub(crate) fn warm_up(&mut self, queue: &ModelQueue, samples: &[WarmupSample]) -> Result<()> {
         self.claim_thread(true);
         let run = |sample: &WarmupSample| match &mut self.kind {
-            InstanceKind::Tensors(runner) => sample.run_on_instance(&queue.plan, &mut runner.instance),
-            InstanceKind::Requests { handler, .. } => sample.run_on_handler(&queue.plan, &mut **handler),
+            BatchRunnerOrHandler::Tensors(runner) => sample.run_on_instance(&queue.plan, &mut runner.instance),
+            BatchRunnerOrHandler::Requests { handler, .. } => sample.run_on_handler(&queue.plan, &mut **handler),
         };
         let outcome = contain_panic(|| samples.iter().try_for_each(run));
         self.claim_thread(false);
@@ -44,7 +44,7 @@ impl ServingInstance {
     }
 
     /// Runs batches on the calling thread until the queue is closed and drained.
-    pub(crate) fn serve_on_own_thread(mut self, queue: &Arc<Queue>) {
+    pub(crate) fn serve_on_own_thread(mut self, queue: &Arc<ModelQueue>) {
         self.claim_thread(true);
         while let Some(batch) = queue.next_batch(&self.slot) {
             self.run(queue, batch);
@@ -54,7 +54,7 @@ impl ServingInstance {
 
     /// Runs batches on a thread of the pool, and then goes back to the queue's idle instances. After a quick batch it
     /// goes back at once, since other models may be waiting for this thread.
-    pub(crate) fn serve_on_pool(mut self, queue: &Arc<Queue>) {
+    pub(crate) fn serve_on_pool(mut self, queue: &Arc<ModelQueue>) {
         while let Some((instance, batch)) = queue.next_batch_or_idle(self) {
             self = instance;
             let started = Instant::now();
@@ -70,7 +70,7 @@ impl ServingInstance {
     }
 
     /// Puts the jobs that are better divided back in the queue as parts, and runs the rest as a batch.
-    fn run(&mut self, queue: &Arc<Queue>, TakenBatch { mut jobs, close_reason }: TakenBatch) {
+    fn run(&mut self, queue: &Arc<ModelQueue>, DequeuedJobs { mut jobs, close_reason }: DequeuedJobs) {
         jobs.iter_mut().for_each(|job| job.caller.reservation = None);
         let slot = &self.slot;
         let keep_whole = |jobs, parts| {
@@ -85,7 +85,7 @@ impl ServingInstance {
             Some(jobs)
         };
         match &mut self.kind {
-            InstanceKind::Tensors(runner) => {
+            BatchRunnerOrHandler::Tensors(runner) => {
                 let busy = ProcessExitBlocker::begin();
                 let parts = choose_parts(&mut runner.for_checks(queue, slot), &mut jobs);
                 // If there are no jobs, the watchdog took them and ended their batch.
@@ -95,7 +95,7 @@ impl ServingInstance {
                     runner.run(queue, slot, jobs, busy);
                 }
             }
-            InstanceKind::Requests { handler, .. } => {
+            BatchRunnerOrHandler::Requests { handler, .. } => {
                 // A request with more rows than a batch is always taken alone.
                 let parts = if_oversized(&queue.plan, &jobs[0]).into_iter().map(Some).collect();
                 if let Some(jobs) = keep_whole(jobs, parts) {
@@ -107,14 +107,14 @@ impl ServingInstance {
 
     /// Records whether a crash of the calling thread would be this model's doing.
     fn claim_thread(&self, is_claimed: bool) {
-        if let InstanceKind::Tensors(runner) = &self.kind {
+        if let BatchRunnerOrHandler::Tensors(runner) = &self.kind {
             runner.instance.claim_thread(is_claimed);
         }
     }
 
     pub(crate) fn end(self) {
         self.claim_thread(true);
-        let _busy = matches!(self.kind, InstanceKind::Tensors(_)).then(ProcessExitBlocker::begin);
+        let _busy = matches!(self.kind, BatchRunnerOrHandler::Tensors(_)).then(ProcessExitBlocker::begin);
         drop(self);
     }
 }

@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use nereid_sched::{PartLimits, RowGroup, partition};
+use nereid_sched::{RequestPartLimits, RowGroup, partition};
 
 use crate::execution::batch_runner::build_response;
-use crate::execution::check_runner::CheckBatchRunner;
+use crate::execution::check_runner::ProbeAndCheckRunner;
 use crate::execution::independence::{may_divide_rows, may_remove_padding};
-use crate::request::job::Job;
+use crate::request::job::InferenceJob;
 use crate::request::split::{JoinedOutputs, in_full_batches, split};
-use crate::scheduling::queue::Queue;
+use crate::scheduling::queue::ModelQueue;
 use crate::{FailureReason, ModelPlan};
 
 /// How many tokens cost about as much as one more run does by itself. On a CPU a run must read all the weights, and on a
@@ -22,8 +22,11 @@ const fn tokens_per_run(plan: &ModelPlan) -> usize {
 }
 
 /// The groups of rows to divide each of `jobs` into, with `None` or no entry for a job that runs whole. It probes the model
-/// if need be, which leaves `jobs` empty if the instance hangs: see [`CheckBatchRunner::run`].
-pub(crate) fn choose_parts(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>) -> Vec<Option<Vec<RowGroup>>> {
+/// if need be, which leaves `jobs` empty if the instance hangs: see [`ProbeAndCheckRunner::run`].
+pub(crate) fn choose_parts(
+    runner: &mut ProbeAndCheckRunner,
+    jobs: &mut Vec<InferenceJob>,
+) -> Vec<Option<Vec<RowGroup>>> {
     let mut chosen = Vec::new();
     for position in 0..jobs.len() {
         let groups = by_rows(runner, jobs, position);
@@ -37,21 +40,21 @@ pub(crate) fn choose_parts(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>) -
 }
 
 /// The groups for a job that has more rows than a batch.
-pub(crate) fn if_oversized(plan: &ModelPlan, job: &Job) -> Option<Vec<RowGroup>> {
+pub(crate) fn if_oversized(plan: &ModelPlan, job: &InferenceJob) -> Option<Vec<RowGroup>> {
     (plan.splits && job.request.rows > plan.max_batch_size).then(|| in_full_batches(plan, &job.request))
 }
 
 /// The groups for a job that has much padding or more work than a batch, if its outputs would stay the same.
-fn by_rows(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>, position: usize) -> Option<Vec<RowGroup>> {
+fn by_rows(runner: &mut ProbeAndCheckRunner, jobs: &mut Vec<InferenceJob>, position: usize) -> Option<Vec<RowGroup>> {
     let plan = &*runner.queue.plan;
-    let Job { request, is_rerun, .. } = &jobs[position];
+    let InferenceJob { request, is_rerun, .. } = &jobs[position];
     if !plan.schedules_rows() || request.is_part() || *is_rerun {
         return None;
     }
     // Where the batcher pads, it finds closer lengths among all callers' rows than one request has. A GPU gains more
     // from fewer launches.
     let max_padding = if plan.pads() && !plan.on_gpu { 0 } else { tokens_per_run(plan) };
-    let limits = PartLimits { max_rows: plan.max_batch_size, max_work: runner.queue.max_work(), max_padding };
+    let limits = RequestPartLimits { max_rows: plan.max_batch_size, max_work: runner.queue.max_work(), max_padding };
     let rows = request.rows;
     let row_size = request.row_size(plan);
     let has_much_padding = |tokens: &Vec<usize>| rows * row_size - tokens.iter().sum::<usize>() > tokens_per_run(plan);
@@ -70,7 +73,11 @@ fn by_rows(runner: &mut CheckBatchRunner, jobs: &mut Vec<Job>, position: usize) 
 }
 
 /// Queues the parts of each job for which groups were `chosen`, and returns the other jobs.
-pub(crate) fn queue_parts(queue: &Arc<Queue>, jobs: Vec<Job>, chosen: Vec<Option<Vec<RowGroup>>>) -> Vec<Job> {
+pub(crate) fn queue_parts(
+    queue: &Arc<ModelQueue>,
+    jobs: Vec<InferenceJob>,
+    chosen: Vec<Option<Vec<RowGroup>>>,
+) -> Vec<InferenceJob> {
     if chosen.is_empty() {
         return jobs;
     }
@@ -99,7 +106,7 @@ pub(crate) fn queue_parts(queue: &Arc<Queue>, jobs: Vec<Job>, chosen: Vec<Option
     whole_jobs
 }
 
-fn respond(queue: &Arc<Queue>, mut job: Job, JoinedOutputs { outputs, parameters, run }: JoinedOutputs) {
+fn respond(queue: &Arc<ModelQueue>, mut job: InferenceJob, JoinedOutputs { outputs, parameters, run }: JoinedOutputs) {
     let (times, outcome) = build_response(queue, &mut job, outputs, parameters, run);
     job.request.count(&mut queue.stats.lock(), times, &outcome);
     queue.reply(job, outcome);

@@ -5,26 +5,31 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use nereid_backend::{
-    CancelCallback, RequestHandler, ResponseReceipt, ResponseRecipient, ResponseSender, Task, TaskResponse,
+    CancelCallback, RequestHandler, RequestTask, ResponseReceipt, ResponseRecipient, ResponseSender, TaskResponse,
 };
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Tensor;
-use nereid_wire::{Response, RunTimings};
+use nereid_wire::{ExecutionTimings, Response};
 
 use crate::execution::batch::{respond, wanted_outputs};
 use crate::execution::batch_runner::build_response;
-use crate::request::job::{Job, OVERHEAD_BYTES, ValidRequest};
-use crate::scheduling::queue::{InstanceSlot, Queue};
+use crate::request::job::{InferenceJob, OVERHEAD_BYTES, ValidRequest};
+use crate::scheduling::queue::{InstanceCapacity, ModelQueue};
 use crate::{ModelPlan, ResponseReservation};
 
 /// Passes `jobs` to `handler`, and returns when it can take more.
-pub(crate) fn run(queue: &Arc<Queue>, handler: &mut dyn RequestHandler, instance_slot: &InstanceSlot, jobs: Vec<Job>) {
+pub(crate) fn run(
+    queue: &Arc<ModelQueue>,
+    handler: &mut dyn RequestHandler,
+    instance_slot: &InstanceCapacity,
+    jobs: Vec<InferenceJob>,
+) {
     let rows = jobs.iter().filter(|job| !job.is_filler).map(|job| job.request.rows).sum();
-    let batch = Arc::new(TaskBatchStats { started: Instant::now(), rows, is_counted: false.into() });
+    let batch = Arc::new(SharedBatchStartInfo { started: Instant::now(), rows, is_counted: false.into() });
     queue.open_tasks(jobs.len());
-    let into_task = |job: Job| {
+    let into_task = |job: InferenceJob| {
         let make = to_task(&queue.plan, &job.request);
-        make(ResponseSender::new(TaskRecipient {
+        make(ResponseSender::new(TaskResponseForwarder {
             queue: Arc::clone(queue),
             batch: Arc::clone(&batch),
             job,
@@ -42,14 +47,14 @@ pub(crate) fn run(queue: &Arc<Queue>, handler: &mut dyn RequestHandler, instance
 }
 
 /// Returns a function that builds the request's task from its sender. The two steps let the sender own the request.
-pub(crate) fn to_task(plan: &ModelPlan, request: &ValidRequest) -> impl FnOnce(ResponseSender) -> Task + use<> {
+pub(crate) fn to_task(plan: &ModelPlan, request: &ValidRequest) -> impl FnOnce(ResponseSender) -> RequestTask + use<> {
     let named = plan.inputs.iter().zip(&request.inputs);
     let inputs = named.filter_map(|(input, tensor)| Some((Arc::clone(&input.tensor.name), tensor.clone()?))).collect();
     let outputs = plan.outputs.iter().zip(wanted_outputs(plan, &[request]));
     let wanted =
         outputs.filter(|&(_, is_wanted)| is_wanted).map(|(output, _)| Arc::clone(&output.tensor.name)).collect();
     let context = request.context.clone();
-    move |sender| Task { context, inputs, wanted, sender }
+    move |sender| RequestTask { context, inputs, wanted, sender }
 }
 
 /// Puts named outputs in the plan's order, dropping those that the plan does not have.
@@ -59,17 +64,17 @@ pub(crate) fn in_order(plan: &ModelPlan, outputs: &[(Arc<str>, Tensor)]) -> Vec<
 }
 
 /// What the tasks of one batch share, so that the statistics count the batch once.
-struct TaskBatchStats {
+struct SharedBatchStartInfo {
     started: Instant,
     rows: usize,
     is_counted: AtomicBool,
 }
 
 /// Receives the responses of one running task, and passes them to its caller.
-struct TaskRecipient {
-    queue: Arc<Queue>,
-    batch: Arc<TaskBatchStats>,
-    job: Job,
+struct TaskResponseForwarder {
+    queue: Arc<ModelQueue>,
+    batch: Arc<SharedBatchStartInfo>,
+    job: InferenceJob,
     /// The time from the request's arrival to its first response.
     first_response: Option<Duration>,
     /// The bytes of streamed responses that the caller has not read yet.
@@ -90,14 +95,14 @@ impl Drop for UnreadResponseGuard {
     }
 }
 
-impl ResponseRecipient for TaskRecipient {
+impl ResponseRecipient for TaskResponseForwarder {
     fn send(
         &mut self,
         TaskResponse { outputs, parameters }: TaskResponse,
         receipt: Option<ResponseReceipt>,
     ) -> Result<()> {
         let plan = &self.queue.plan;
-        let Job { request, caller, arrived, is_filler, .. } = &mut self.job;
+        let InferenceJob { request, caller, arrived, is_filler, .. } = &mut self.job;
         if *is_filler {
             return Ok(());
         }
@@ -124,8 +129,8 @@ impl ResponseRecipient for TaskRecipient {
 
     fn finish(self: Box<Self>, outcome: Result<TaskResponse>) {
         let Self { queue, batch, mut job, first_response, .. } = *self;
-        let TaskBatchStats { started, rows: batch_rows, ref is_counted } = *batch;
-        let run = RunTimings {
+        let SharedBatchStartInfo { started, rows: batch_rows, ref is_counted } = *batch;
+        let run = ExecutionTimings {
             queued: started,
             started,
             input: Duration::ZERO,

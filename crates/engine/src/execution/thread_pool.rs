@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use nereid_backend::{core_count, spawn_thread};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::timer::Timer;
+use crate::timer::CallbackTimer;
 
 /// The longest that a quick task takes, and about the longest that a task should wait behind quick ones.
 pub(crate) const QUICK_TASK_TIME: Duration = Duration::from_micros(200);
@@ -23,11 +23,11 @@ const STALL_TIME: Duration = Duration::from_millis(5);
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
 /// Runs tasks in order of submission, on as many threads as it takes for none to wait behind a slow one.
-pub(crate) struct InstanceThreadPool(Arc<PoolShared>);
+pub(crate) struct InstanceThreadPool(Arc<PoolStateAndTimer>);
 
-struct PoolShared {
+struct PoolStateAndTimer {
     state: Mutex<PoolState>,
-    timer: Arc<Timer>,
+    timer: Arc<CallbackTimer>,
 }
 
 #[derive(Default)]
@@ -52,8 +52,8 @@ struct PoolTask {
 }
 
 impl InstanceThreadPool {
-    pub(crate) fn new(timer: Arc<Timer>) -> Self {
-        Self(Arc::new(PoolShared { state: Mutex::default(), timer }))
+    pub(crate) fn new(timer: Arc<CallbackTimer>) -> Self {
+        Self(Arc::new(PoolStateAndTimer { state: Mutex::default(), timer }))
     }
 
     /// Queues a task that is expected to take `expected`. It may take any time, and may block.
@@ -76,7 +76,7 @@ impl Drop for InstanceThreadPool {
     }
 }
 
-impl PoolShared {
+impl PoolStateAndTimer {
     fn add_thread_if_needed(self: &Arc<Self>, state: &mut PoolState) {
         if state.tasks.is_empty() {
             return;
@@ -161,7 +161,7 @@ mod tests {
 
     /// Runs more tasks than there are cores, none of which ends until all have begun.
     fn all_run_at_once(expected: Duration) {
-        let pool = InstanceThreadPool::new(Arc::new(Timer::start().expect("a thread starts")));
+        let pool = InstanceThreadPool::new(Arc::new(CallbackTimer::start().expect("a thread starts")));
         let count = core_count() + 3;
         let barrier = Arc::new(Barrier::new(count));
         let (report, ended) = mpsc::channel();

@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 
 use nereid_backend::exit::ProcessExitBlocker;
 use nereid_backend::{
-    Batch, BatchCompletion, BatchOutput, HangAlert, HangDetector, Instance, Level, RuntimeUseRecord, ShapePreference,
-    StopSignal,
+    Batch, BatchOutput, BatchResultSender, BatchStopSignal, HangDetector, HangSeverity, Instance, LogSeverity,
+    ModelThreadRecord, ShapePreference,
 };
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
-use crate::request::job::Job;
-use crate::scheduling::queue::Queue;
-use crate::{ControlPlane, EngineShared, ModelPlan};
+use crate::request::job::InferenceJob;
+use crate::scheduling::queue::ModelQueue;
+use crate::{ControlPlane, EngineWideResources, ModelPlan};
 
 /// How often running batches are checked. Polling means that a quick batch pays nothing for each caller's cancellation.
 const CHECK_PERIOD: Duration = Duration::from_millis(100);
@@ -26,13 +26,13 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 const BEING_REPLACED: &str = "is being loaded again, since its instances hung";
 
 /// Detects hung and cancelled batches on the instances of one model.
-pub(crate) struct Watchdog {
+pub(crate) struct BatchHangWatchdog {
     plan: Arc<ModelPlan>,
-    shared: Arc<EngineShared>,
-    queue: Weak<Queue>,
+    shared: Arc<EngineWideResources>,
+    queue: Weak<ModelQueue>,
     /// The control plane, which is asked once to reload the model when an instance is abandoned.
     control_plane: Mutex<Option<Arc<dyn ControlPlane>>>,
-    instances: Vec<Mutex<InstanceState>>,
+    instances: Vec<Mutex<InstanceWatchState>>,
     /// For each instance, signalled when its phase changes.
     phase_changed: Vec<Condvar>,
 }
@@ -46,7 +46,7 @@ enum InstancePhase {
     Abandoned,
 }
 
-struct InstanceState {
+struct InstanceWatchState {
     phase: InstancePhase,
     /// The instance's unfinished batches, oldest first.
     runs: Vec<WatchedBatch>,
@@ -54,7 +54,7 @@ struct InstanceState {
     last_id: u64,
     is_alarm_set: bool,
     detector: Option<HangDetector>,
-    runtime_use: Option<Arc<RuntimeUseRecord>>,
+    runtime_use: Option<Arc<ModelThreadRecord>>,
 }
 
 /// A batch that has been submitted to an instance and has not finished.
@@ -62,20 +62,20 @@ struct WatchedBatch {
     id: u64,
     /// When the batch was submitted. `None` for a warm-up, which has no time limit.
     started: Option<Instant>,
-    stop: StopSignal,
-    completion: BatchCompletion,
+    stop: BatchStopSignal,
+    completion: BatchResultSender,
     /// When the batch was asked to stop for having reached the hang limit.
     hung_at: Option<Instant>,
 }
 
 /// The jobs of a batch that wait while their instance runs a probe or a safety check.
 pub(crate) struct JobsAwaitingCheck {
-    pub(crate) jobs: Vec<Job>,
+    pub(crate) jobs: Vec<InferenceJob>,
     /// Fails the jobs' batch. The watchdog calls it if it abandons the instance.
-    pub(crate) fail: Box<dyn FnOnce(Vec<Job>, Error) + Send>,
+    pub(crate) fail: Box<dyn FnOnce(Vec<InferenceJob>, Error) + Send>,
 }
 
-impl InstanceState {
+impl InstanceWatchState {
     fn oldest_start(&self) -> Option<Instant> {
         self.runs.first()?.started
     }
@@ -87,17 +87,17 @@ impl InstanceState {
     }
 }
 
-impl Watchdog {
-    pub(crate) fn new(queue: &Arc<Queue>, instances: usize) -> Arc<Self> {
+impl BatchHangWatchdog {
+    pub(crate) fn new(queue: &Arc<ModelQueue>, instances: usize) -> Arc<Self> {
         let plan = &queue.plan;
-        let state = |_| InstanceState {
+        let state = |_| InstanceWatchState {
             phase: InstancePhase::Serving,
             runs: Vec::new(),
             parked: None,
             last_id: 0,
             is_alarm_set: false,
             detector: plan.hang_limit.filter(|_| plan.is_native).map(HangDetector::new),
-            runtime_use: plan.is_native.then(|| RuntimeUseRecord::new(&plan.name)),
+            runtime_use: plan.is_native.then(|| ModelThreadRecord::new(&plan.name)),
         };
         Arc::new(Self {
             plan: Arc::clone(plan),
@@ -119,7 +119,7 @@ impl Watchdog {
 
     pub(crate) fn why_not_ready(&self) -> Option<String> {
         let now = Instant::now();
-        let why = |state: &Mutex<InstanceState>| {
+        let why = |state: &Mutex<InstanceWatchState>| {
             let state = state.lock();
             let is_stuck =
                 |it: &HangDetector| state.phase == InstancePhase::Abandoned || it.is_overdue(state.oldest_start(), now);
@@ -131,7 +131,7 @@ impl Watchdog {
     /// Waits until every instance is dropped or abandoned. Returns false for each that was abandoned, since its thread
     /// may never end.
     pub(crate) fn wait_for_ends(&self) -> Vec<bool> {
-        let wait = |(state, phase_changed): (&Mutex<InstanceState>, &Condvar)| {
+        let wait = |(state, phase_changed): (&Mutex<InstanceWatchState>, &Condvar)| {
             let mut state = state.lock();
             phase_changed.wait_while(&mut state, |state| state.phase == InstancePhase::Serving);
             state.phase == InstancePhase::Ended
@@ -157,12 +157,12 @@ impl Watchdog {
         let Some(oldest) = state.runs.first_mut() else { return };
         self.set_alarm(index, now);
         match (alert, oldest.hung_at) {
-            (Some(HangAlert::Overdue(line)), _) => self.log(Level::Warning, &line),
-            (Some(HangAlert::Hung), None) => {
+            (Some(HangSeverity::Overdue(line)), _) => self.log(LogSeverity::Warning, &line),
+            (Some(HangSeverity::Hung), None) => {
                 oldest.hung_at = Some(now);
                 oldest.stop.request();
             }
-            (Some(HangAlert::Hung), Some(at)) if now - at >= STOP_TIMEOUT => {
+            (Some(HangSeverity::Hung), Some(at)) if now - at >= STOP_TIMEOUT => {
                 state.phase = InstancePhase::Abandoned;
                 let runs = mem::take(&mut state.runs);
                 let parked = state.parked.take();
@@ -184,7 +184,7 @@ impl Watchdog {
         run.completion.finish(result.map_err(|error| match run.hung_at {
             Some(_) => {
                 let problem = format!("a run was stopped {}", self.as_hung());
-                self.log(Level::Error, &problem);
+                self.log(LogSeverity::Error, &problem);
                 Error::internal(problem)
             }
             None => run.stop.check().err().unwrap_or(error),
@@ -198,7 +198,7 @@ impl Watchdog {
         mem::forget(ProcessExitBlocker::begin());
         let problem = format!("an instance was abandoned {}", self.as_hung());
         let remedy = "its runtime cannot stop the run, so the model is loaded again, in worker processes";
-        self.log(Level::Error, &format!("{problem}; {remedy}"));
+        self.log(LogSeverity::Error, &format!("{problem}; {remedy}"));
         let is_last = self.instances.iter().all(|state| state.lock().phase != InstancePhase::Serving);
         // The queue is aborted if no instance is left, or if it has sequences, which cannot move to another instance.
         let unserved = self.queue.upgrade().filter(|_| is_last || self.plan.is_stateful);
@@ -220,7 +220,7 @@ impl Watchdog {
         HangDetector::new(self.plan.hang_limit.unwrap_or_default()).as_hung()
     }
 
-    fn log(&self, level: Level, line: &str) {
+    fn log(&self, level: LogSeverity, line: &str) {
         (self.shared.log)(level, &format!("{}:{}: {line}", self.plan.name, self.plan.version));
     }
 }
@@ -234,7 +234,7 @@ pub(crate) struct WatchedInstance {
 
 /// Tells the watchdog, when dropped, that its instance has ended.
 struct InstanceEndGuard {
-    watchdog: Arc<Watchdog>,
+    watchdog: Arc<BatchHangWatchdog>,
     index: usize,
 }
 
@@ -267,24 +267,24 @@ impl WatchedInstance {
     }
 
     /// Takes the parked jobs back. Returns `None` if the watchdog has failed them.
-    pub(crate) fn unpark(&self) -> Option<Vec<Job>> {
+    pub(crate) fn unpark(&self) -> Option<Vec<InferenceJob>> {
         let parked = self.state().lock().parked.take();
         parked.map(|parked| parked.jobs)
     }
 
-    fn state(&self) -> &Mutex<InstanceState> {
+    fn state(&self) -> &Mutex<InstanceWatchState> {
         &self.end_guard.watchdog.instances[self.end_guard.index]
     }
 
     /// Runs a batch and waits for its result.
     pub(crate) fn run(&mut self, batch: Batch) -> Result<BatchOutput> {
         let (report, result) = mpsc::channel();
-        self.submit(batch, BatchCompletion::new(move |executed| drop(report.send(executed))));
+        self.submit(batch, BatchResultSender::new(move |executed| drop(report.send(executed))));
         result.recv().map_err(|_| Error::internal("the batch had no result"))?
     }
 
     /// Starts a batch under watch, with the contract of [`Instance::submit`].
-    pub(crate) fn submit(&mut self, batch: Batch, completion: BatchCompletion) {
+    pub(crate) fn submit(&mut self, batch: Batch, completion: BatchResultSender) {
         let watchdog = Arc::clone(&self.end_guard.watchdog);
         let index = self.end_guard.index;
         let now = Instant::now();
@@ -302,6 +302,6 @@ impl WatchedInstance {
             watchdog.set_alarm(index, now);
         }
         drop(state);
-        self.instance.submit(batch, BatchCompletion::new(move |result| watchdog.finish(index, id, result)));
+        self.instance.submit(batch, BatchResultSender::new(move |result| watchdog.finish(index, id, result)));
     }
 }

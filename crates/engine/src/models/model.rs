@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nereid_backend::{
-    FixedBatchAdapter, Instance, Instances, OpenedModel, RequestHandler, RuntimeUseRecord, spawn_thread,
+    FixedBatchAdapter, Instance, ModelInstances, ModelThreadRecord, OpenedModel, RequestHandler, spawn_thread,
 };
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
@@ -14,18 +14,20 @@ use nereid_wire::{ExpectedInput, ModelInputLookup, Request, SequenceId};
 use parking_lot::Mutex;
 
 use crate::activity::{ActivityCounter, ActivityGuard};
-use crate::ensemble::Ensemble;
+use crate::ensemble::LoadedEnsemble;
 use crate::execution::batch_runner::BatchRunner;
-use crate::execution::instance::{InstanceKind, ServingInstance};
-use crate::execution::watchdog::Watchdog;
+use crate::execution::instance::{BatchRunnerOrHandler, ServingInstance};
+use crate::execution::watchdog::BatchHangWatchdog;
 use crate::request::job::ValidRequest;
 use crate::request::validate;
-use crate::scheduling::queue::{InstanceSlot, Queue};
-use crate::scheduling::rate_limiter::RateLimitHandle;
-use crate::{CallerHandle, ControlPlane, Engine, EngineShared, FailureReason, ModelPlan, VersionStats, WarmupSample};
+use crate::scheduling::queue::{InstanceCapacity, ModelQueue};
+use crate::scheduling::rate_limiter::RateLimiterRegistration;
+use crate::{
+    CallerContext, ControlPlane, Engine, EngineWideResources, FailureReason, ModelPlan, ModelVersionStats, WarmupSample,
+};
 
 /// What executes a model's requests.
-pub enum ModelImplementation {
+pub enum BackendOrEnsemble {
     /// A backend's model, which is instantiated when it starts.
     Backend(Box<dyn OpenedModel>),
     /// The steps of an ensemble. Each step's model is looked up by name in this engine when the step runs.
@@ -33,31 +35,32 @@ pub enum ModelImplementation {
 }
 
 /// One loaded version of a model. Dropping it lets its requests finish, without waiting for them.
-pub struct Model {
+pub struct LoadedModelVersion {
     plan: Arc<ModelPlan>,
-    stats: Arc<Mutex<VersionStats>>,
-    pub(crate) shared: Arc<EngineShared>,
+    stats: Arc<Mutex<ModelVersionStats>>,
+    pub(crate) shared: Arc<EngineWideResources>,
     /// Whether the model's inputs and outputs may stay in GPU memory between the steps of an ensemble.
     pub(crate) accepts_device_tensors: bool,
-    executor: RequestDestination,
+    executor: QueueOrEnsemble,
     /// The hang watchdog. Only models whose instances run stacked tensors have one.
-    watchdog: Option<Arc<Watchdog>>,
+    watchdog: Option<Arc<BatchHangWatchdog>>,
     drain_handles: Mutex<DrainHandles>,
 }
 
 /// Where a model sends its validated requests.
-enum RequestDestination {
-    Queue(Arc<Queue>),
+enum QueueOrEnsemble {
+    Queue(Arc<ModelQueue>),
     /// An ensemble. The guard keeps a drain waiting for as long as the ensemble accepts requests.
-    Ensemble(Arc<Ensemble>, Mutex<Option<ActivityGuard>>),
+    Ensemble(Arc<LoadedEnsemble>, Mutex<Option<ActivityGuard>>),
 }
 
-/// What to wait for when a [`Model`] is unloaded. It outlives the model until its last request has been replied to.
+/// What to wait for when a [`LoadedModelVersion`] is unloaded. It outlives the model until its last request has been
+/// replied to.
 #[derive(Default)]
 struct DrainHandles {
     /// The thread of each instance, unless they share the pool's.
     threads: Vec<JoinHandle<()>>,
-    watchdog: Option<Arc<Watchdog>>,
+    watchdog: Option<Arc<BatchHangWatchdog>>,
     /// Counts an ensemble's runs, or the instances that the watchdog does not see.
     activity: ActivityCounter,
 }
@@ -80,21 +83,21 @@ enum AnyInstance {
     Requests(Box<dyn RequestHandler>),
 }
 
-impl Model {
+impl LoadedModelVersion {
     /// Starts the instances, and returns when all have warmed up. `stats` are the statistics of an earlier
     /// load, to be continued.
     pub fn start(
         plan: ModelPlan,
-        source: ModelImplementation,
+        source: BackendOrEnsemble,
         warmups: Vec<WarmupSample>,
-        shared: &Arc<EngineShared>,
-        stats: Option<Arc<Mutex<VersionStats>>>,
+        shared: &Arc<EngineWideResources>,
+        stats: Option<Arc<Mutex<ModelVersionStats>>>,
     ) -> Result<Self> {
-        let stats = stats.unwrap_or_else(|| Arc::new(Mutex::new(VersionStats::new(&plan.metrics))));
+        let stats = stats.unwrap_or_else(|| Arc::new(Mutex::new(ModelVersionStats::new(&plan.metrics))));
         let plan = Arc::new(plan);
         let drain_handles = DrainHandles::default();
         let ensemble_runs = drain_handles.activity.clone();
-        let build = |executor, accepts_device_tensors, watchdog: Option<Arc<Watchdog>>| Self {
+        let build = |executor, accepts_device_tensors, watchdog: Option<Arc<BatchHangWatchdog>>| Self {
             accepts_device_tensors,
             plan: Arc::clone(&plan),
             stats: Arc::clone(&stats),
@@ -104,19 +107,21 @@ impl Model {
             watchdog,
         };
         let instances: Vec<AnyInstance> = match source {
-            ModelImplementation::Ensemble(engine) => {
+            BackendOrEnsemble::Ensemble(engine) => {
                 let admitting = Mutex::new(Some(ensemble_runs.begin()));
-                let ensemble = Ensemble::new(Arc::clone(&plan), Arc::clone(&stats), engine, ensemble_runs);
-                return Ok(build(RequestDestination::Ensemble(ensemble, admitting), false, None));
+                let ensemble = LoadedEnsemble::new(Arc::clone(&plan), Arc::clone(&stats), engine, ensemble_runs);
+                return Ok(build(QueueOrEnsemble::Ensemble(ensemble, admitting), false, None));
             }
-            ModelImplementation::Backend(open) => {
+            BackendOrEnsemble::Backend(open) => {
                 let fit = |instance| match plan.fixed_batch {
                     Some(size) => Box::new(FixedBatchAdapter::new(instance, size)),
                     None => instance,
                 };
-                match RuntimeUseRecord::during(&plan.name, || open.instantiate(&plan.io()))? {
-                    Instances::Batches(instances) => instances.into_iter().map(fit).map(AnyInstance::Tensors).collect(),
-                    Instances::Requests(handlers) => handlers.into_iter().map(AnyInstance::Requests).collect(),
+                match ModelThreadRecord::during(&plan.name, || open.instantiate(&plan.io()))? {
+                    ModelInstances::Batches(instances) => {
+                        instances.into_iter().map(fit).map(AnyInstance::Tensors).collect()
+                    }
+                    ModelInstances::Requests(handlers) => handlers.into_iter().map(AnyInstance::Requests).collect(),
                 }
             }
         };
@@ -125,11 +130,12 @@ impl Model {
         }
         let rate_limits = plan.claims.iter().map(|claim| shared.rate_limiter.register(claim.clone()));
         let rate_limits = rate_limits.collect::<Result<_>>()?;
-        let queue = Queue::new(Arc::clone(&plan), instances.len(), Arc::clone(&stats), shared);
+        let queue = ModelQueue::new(Arc::clone(&plan), instances.len(), Arc::clone(&stats), shared);
         let is_on_gpu = |any_instance: &AnyInstance| matches!(any_instance, AnyInstance::Tensors(instance) if instance.takes_device_tensors());
-        let watchdog = matches!(instances[0], AnyInstance::Tensors(_)).then(|| Watchdog::new(&queue, instances.len()));
+        let watchdog =
+            matches!(instances[0], AnyInstance::Tensors(_)).then(|| BatchHangWatchdog::new(&queue, instances.len()));
         let model = build(
-            RequestDestination::Queue(Arc::clone(&queue)),
+            QueueOrEnsemble::Queue(Arc::clone(&queue)),
             instances.iter().all(is_on_gpu) && !plan.reads_values(),
             watchdog,
         );
@@ -139,9 +145,9 @@ impl Model {
 
     fn start_instances(
         &self,
-        queue: &Arc<Queue>,
+        queue: &Arc<ModelQueue>,
         instances: Vec<AnyInstance>,
-        rate_limits: Vec<RateLimitHandle>,
+        rate_limits: Vec<RateLimiterRegistration>,
         warmups: Arc<[WarmupSample]>,
     ) -> Result<()> {
         let mut rate_limits = rate_limits.into_iter();
@@ -150,13 +156,13 @@ impl Model {
                 AnyInstance::Tensors(instance) => {
                     let watchdog = self.watchdog.as_ref().expect("a model whose instances take tensors has a watchdog");
                     let depth = instance.depth();
-                    (InstanceKind::Tensors(BatchRunner::new(watchdog.watch(index, instance))), depth)
+                    (BatchRunnerOrHandler::Tensors(BatchRunner::new(watchdog.watch(index, instance))), depth)
                 }
                 AnyInstance::Requests(handler) => {
-                    (InstanceKind::Requests { handler, _alive: self.drain_handles.lock().activity.begin() }, 1)
+                    (BatchRunnerOrHandler::Requests { handler, _alive: self.drain_handles.lock().activity.begin() }, 1)
                 }
             };
-            ServingInstance { kind, slot: Arc::new(InstanceSlot::new(index, depth, rate_limits.next())) }
+            ServingInstance { kind, slot: Arc::new(InstanceCapacity::new(index, depth, rate_limits.next())) }
         };
         let instances: Vec<ServingInstance> = instances.into_iter().enumerate().map(serving).collect();
         let (report, warmed) = mpsc::channel();
@@ -195,11 +201,11 @@ impl Model {
         &self.plan
     }
 
-    pub fn stats(&self) -> VersionStats {
+    pub fn stats(&self) -> ModelVersionStats {
         self.stats.lock().clone()
     }
 
-    pub(crate) fn shared_stats(&self) -> Arc<Mutex<VersionStats>> {
+    pub(crate) fn shared_stats(&self) -> Arc<Mutex<ModelVersionStats>> {
         Arc::clone(&self.stats)
     }
 
@@ -207,15 +213,15 @@ impl Model {
     /// queues.
     pub fn pending(&self) -> usize {
         match &self.executor {
-            RequestDestination::Queue(queue) => queue.pending(),
-            RequestDestination::Ensemble(..) => 0,
+            QueueOrEnsemble::Queue(queue) => queue.pending(),
+            QueueOrEnsemble::Ensemble(..) => 0,
         }
     }
 
     /// Whether any request is queued or running. It is false for an ensemble, whose requests make its steps busy
     /// instead.
     pub fn is_busy(&self) -> bool {
-        matches!(&self.executor, RequestDestination::Queue(queue) if queue.is_busy())
+        matches!(&self.executor, QueueOrEnsemble::Queue(queue) if queue.is_busy())
     }
 
     /// Why the model is not ready, if every instance is stuck in its runtime.
@@ -233,13 +239,13 @@ impl Model {
     /// lost.
     pub fn end_sequences(&self, id: Option<&SequenceId>) {
         match &self.executor {
-            RequestDestination::Queue(queue) => queue.end_sequences(|other, _| id.is_none_or(|id| id == other)),
-            RequestDestination::Ensemble(ensemble, _) => ensemble.end_sequences(id),
+            QueueOrEnsemble::Queue(queue) => queue.end_sequences(|other, _| id.is_none_or(|id| id == other)),
+            QueueOrEnsemble::Ensemble(ensemble, _) => ensemble.end_sequences(id),
         }
     }
 
     /// Validates a request and schedules it. The caller is replied to exactly once, perhaps before this returns.
-    pub fn submit(&self, request: Request, caller: CallerHandle) {
+    pub fn submit(&self, request: Request, caller: CallerContext) {
         let validated = contain_panic(|| {
             let mut request = validate::validate_request(self.plan(), &self.shared, request)?;
             if !self.accepts_device_tensors {
@@ -253,7 +259,7 @@ impl Model {
         }
     }
 
-    fn schedule(&self, request: ValidRequest, mut caller: CallerHandle) {
+    fn schedule(&self, request: ValidRequest, mut caller: CallerContext) {
         let bytes = request.byte_size();
         if let Some(Err(error)) = caller.reservation.as_mut().map(|reservation| reservation.resize(bytes, bytes)) {
             return self.reject(FailureReason::QueueFull, error, caller);
@@ -263,12 +269,12 @@ impl Model {
             _ if caller.cancel_token.is_cancelled() && !self.plan.is_stateful => {
                 self.reject(FailureReason::Cancelled, Error::cancelled(), caller)
             }
-            RequestDestination::Queue(queue) => queue.push(request, caller),
-            RequestDestination::Ensemble(ensemble, _) => ensemble.run(request, caller),
+            QueueOrEnsemble::Queue(queue) => queue.push(request, caller),
+            QueueOrEnsemble::Ensemble(ensemble, _) => ensemble.run(request, caller),
         }
     }
 
-    pub(crate) fn reject(&self, fault: FailureReason, error: Error, caller: CallerHandle) {
+    pub(crate) fn reject(&self, fault: FailureReason, error: Error, caller: CallerContext) {
         self.stats.lock().record_fault(fault, Duration::ZERO);
         caller.reply(Err(error));
     }
@@ -276,8 +282,8 @@ impl Model {
     /// Rejects new requests, and lets those already queued run.
     pub(crate) fn stop_admitting(&self) {
         match &self.executor {
-            RequestDestination::Queue(queue) => queue.close(),
-            RequestDestination::Ensemble(_, admitting) => drop(admitting.lock().take()),
+            QueueOrEnsemble::Queue(queue) => queue.close(),
+            QueueOrEnsemble::Ensemble(_, admitting) => drop(admitting.lock().take()),
         }
     }
 
@@ -297,7 +303,7 @@ impl Model {
     }
 }
 
-impl ModelInputLookup for Model {
+impl ModelInputLookup for LoadedModelVersion {
     fn expected_inputs(&self) -> Vec<ExpectedInput<'_>> {
         self.plan().expected_inputs()
     }
@@ -307,7 +313,7 @@ impl ModelInputLookup for Model {
     }
 }
 
-impl Drop for Model {
+impl Drop for LoadedModelVersion {
     fn drop(&mut self) {
         self.stop_admitting();
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nereid_status::Result;
 use parking_lot::Mutex;
 
-use crate::{Model, ModelCatalog};
+use crate::{LoadedModelVersion, ModelCatalog};
 
 /// The models that a request's parts have called, which go on serving it even if they are replaced. Clones share them.
 #[derive(Clone, Default)]
@@ -14,12 +14,17 @@ pub struct PinnedModels(Arc<Mutex<Vec<PinnedModel>>>);
 struct PinnedModel {
     /// The version that was asked for. `None` means the highest.
     version: Option<String>,
-    model: Arc<Model>,
+    model: Arc<LoadedModelVersion>,
 }
 
 impl PinnedModels {
     /// Like [`ModelCatalog::find`], but it always gives the model that it first found.
-    pub(crate) fn find(&self, catalog: &ModelCatalog, name: &str, version: Option<&str>) -> Result<Arc<Model>> {
+    pub(crate) fn find(
+        &self,
+        catalog: &ModelCatalog,
+        name: &str,
+        version: Option<&str>,
+    ) -> Result<Arc<LoadedModelVersion>> {
         let mut pinned = self.0.lock();
         if let Some(known) = pinned.iter().find(|it| *it.model.plan().name == *name && it.version.as_deref() == version)
         {

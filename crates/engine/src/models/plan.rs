@@ -11,7 +11,7 @@ use nereid_sched::{BatchPolicy, ResourceClaim};
 use nereid_tensor::{Bytes, DataType, Dim, Shape};
 use nereid_wire::ExpectedInput;
 
-use crate::{BatchInputPlan, EnsemblePlan, SequencePlan, TokenInputsPlan};
+use crate::{BatchInputPlan, EnsemblePlan, SequencePlan, TokenInputIndices};
 
 /// The resolved configuration of one model version: all that the engine needs to serve it, complete and validated.
 #[derive(Clone, Debug, Default)]
@@ -42,7 +42,7 @@ pub struct ModelPlan {
     /// the same bucket.
     pub length_bounds: Vec<usize>,
     /// Set for a text model, whose requests' own padding can be found and removed.
-    pub tokens: Option<TokenInputsPlan>,
+    pub tokens: Option<TokenInputIndices>,
     /// Whether this is a step that reads nothing at the tokens that an attention mask leaves out.
     pub skips_masked_tokens: bool,
     /// Whether the first batches are compared with the same requests run alone, and padding is probed.
@@ -71,7 +71,7 @@ pub struct ModelPlan {
     pub instances_to_warm: Option<usize>,
     /// How long a batch may run on a native instance before it counts as hung.
     pub hang_limit: Option<Duration>,
-    pub metrics: MetricsPlan,
+    pub metrics: LatencyMetricSettings,
     /// The model's metadata for front ends. The engine does not read it, and keeps it here so that every thread can.
     pub description: String,
 }
@@ -89,7 +89,7 @@ pub enum RowProbeMode {
 
 /// The settings of a model's optional metrics.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct MetricsPlan {
+pub struct LatencyMetricSettings {
     /// The bucket bounds of the time-to-first-response histogram, in seconds, ascending.
     pub first_response_bounds: Vec<f64>,
     /// Whether to keep the latest requests' times, for quantiles.

@@ -8,7 +8,7 @@ use nereid_status::Result;
 use nereid_wire::Response;
 use parking_lot::Mutex;
 
-use crate::{PinnedModels, QueueReservation};
+use crate::{PinnedModels, QueueMemoryReservation};
 
 /// The callback that receives a request's final outcome, on any thread and with no lock held. It should be quick, since
 /// it may run on an instance's thread.
@@ -16,24 +16,24 @@ pub type ReplyCallback = Box<dyn FnOnce(Result<Response>) + Send>;
 
 /// The callback that receives each response that a decoupled model streams before its final outcome. It keeps the
 /// receipt until the response has left the server, which gives backpressure.
-pub type ResponseSink = Box<dyn FnMut(Response, ResponseReceipt) + Send>;
+pub type StreamedResponseCallback = Box<dyn FnMut(Response, ResponseReceipt) + Send>;
 
 /// The sender of a request, as the engine sees it: where replies go, and how the request is cancelled.
-pub struct CallerHandle {
+pub struct CallerContext {
     pub responder: ReplyCallback,
     /// Receives streamed responses. Set only if the model is decoupled.
-    pub response_sink: Option<ResponseSink>,
+    pub response_sink: Option<StreamedResponseCallback>,
     pub cancel_token: CancelToken,
     pub traceparent: Option<String>,
     /// The request's reservation in the queue budget. A request without one is not counted.
-    pub(crate) reservation: Option<QueueReservation>,
+    pub(crate) reservation: Option<QueueMemoryReservation>,
     /// Whether other parts of the same request have the same cancel token.
     pub(crate) shares_cancel_token: bool,
     /// Set if the request is, or serves, a part of an ensemble's request.
     pub(crate) pinned_models: Option<PinnedModels>,
 }
 
-impl CallerHandle {
+impl CallerContext {
     pub fn new(responder: impl FnOnce(Result<Response>) + Send + 'static) -> Self {
         Self {
             responder: Box::new(responder),
@@ -76,10 +76,10 @@ impl CallerHandle {
 
 /// A shared handle that cancels one request, and notifies the hooks registered on it.
 #[derive(Clone, Default)]
-pub struct CancelToken(Arc<Mutex<CancelState>>);
+pub struct CancelToken(Arc<Mutex<CancelTokenState>>);
 
 #[derive(Default)]
-struct CancelState {
+struct CancelTokenState {
     is_cancelled: bool,
     hooks: Vec<CancelCallback>,
 }
@@ -88,7 +88,7 @@ impl CancelToken {
     /// Cancels the request. If it has not started it never runs, and otherwise a model that listens for cancellation is
     /// told. The caller is still replied to, perhaps on this thread.
     pub fn cancel(&self) {
-        let state = mem::replace(&mut *self.0.lock(), CancelState { is_cancelled: true, hooks: Vec::new() });
+        let state = mem::replace(&mut *self.0.lock(), CancelTokenState { is_cancelled: true, hooks: Vec::new() });
         state.hooks.into_iter().for_each(|hook| hook());
     }
 

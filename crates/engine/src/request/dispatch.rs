@@ -5,16 +5,16 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use nereid_status::{Code, Error, Result, contain_panic};
+use nereid_status::{Error, ErrorCode, Result, contain_panic};
 use nereid_wire::{Request, Response};
 use parking_lot::Mutex;
 
 use crate::activity::ActivityGuard;
 use crate::request::job::OVERHEAD_BYTES;
-use crate::telemetry::trace::Trace;
+use crate::telemetry::trace::RequestTrace;
 use crate::{
-    CallerHandle, CancelToken, Engine, FailureReason, Model, PinnedModels, QueueReservation, ReplyCallback,
-    ResponseSink,
+    CallerContext, CancelToken, Engine, FailureReason, LoadedModelVersion, PinnedModels, QueueMemoryReservation,
+    ReplyCallback, StreamedResponseCallback,
 };
 
 /// Above this size, a request is hashed or copied out of shared memory on the offload pool, as that outweighs the
@@ -30,7 +30,7 @@ const INTERNAL_PROTOCOL: &str = "model";
 
 /// The model and version that a request is for, and where the request came from.
 #[derive(Clone, Debug)]
-pub struct RequestTarget {
+pub struct RequestTargetAndOrigin {
     pub model: String,
     /// The model version. `None` means the highest.
     pub version: Option<String>,
@@ -40,7 +40,7 @@ pub struct RequestTarget {
     pub traceparent: Option<String>,
 }
 
-impl RequestTarget {
+impl RequestTargetAndOrigin {
     /// The target of an internal request, which one model makes to another. Such requests are still served while the
     /// engine drains.
     pub fn internal(model: String, version: Option<String>) -> Self {
@@ -64,11 +64,11 @@ pub trait FrontEndRequest: Send + 'static {
     }
 
     /// Decodes the request for `model`. It is called at most once.
-    fn decode(&mut self, model: &Model) -> Result<Request>;
+    fn decode(&mut self, model: &LoadedModelVersion) -> Result<Request>;
 
     /// Returns the callback for streamed responses. It is called after decoding if the model is decoupled, and fails if
     /// this caller can take only one response.
-    fn response_sink(&mut self) -> Result<ResponseSink>;
+    fn response_sink(&mut self) -> Result<StreamedResponseCallback>;
 
     /// Whether encoding this response is slow enough to be moved off the instance's thread.
     fn is_slow_to_reply(&self, _: &Response) -> bool {
@@ -79,22 +79,22 @@ pub trait FrontEndRequest: Send + 'static {
 }
 
 /// A request that is already decoded, with its reply callbacks.
-pub struct DecodedRequest {
+pub struct RequestWithCallbacks {
     pub request: Request,
-    pub response_sink: Option<ResponseSink>,
+    pub response_sink: Option<StreamedResponseCallback>,
     pub reply: ReplyCallback,
 }
 
-impl FrontEndRequest for DecodedRequest {
+impl FrontEndRequest for RequestWithCallbacks {
     fn size(&self) -> usize {
         self.request.inputs.iter().map(|(_, tensor)| tensor.byte_size()).sum()
     }
 
-    fn decode(&mut self, _: &Model) -> Result<Request> {
+    fn decode(&mut self, _: &LoadedModelVersion) -> Result<Request> {
         Ok(mem::take(&mut self.request))
     }
 
-    fn response_sink(&mut self) -> Result<ResponseSink> {
+    fn response_sink(&mut self) -> Result<StreamedResponseCallback> {
         self.response_sink
             .take()
             .ok_or_else(|| Error::unsupported("the model is decoupled, but was called for one response"))
@@ -106,8 +106,8 @@ impl FrontEndRequest for DecodedRequest {
 }
 
 /// A request that has entered the engine and has not been decoded yet.
-struct IncomingRequest<E> {
-    target: RequestTarget,
+struct UndecodedRequest<E> {
+    target: RequestTargetAndOrigin,
     front_end_request: E,
     cancel_token: CancelToken,
     /// Keeps a drain waiting for a client's request. `None` for an internal request.
@@ -117,10 +117,14 @@ struct IncomingRequest<E> {
 impl Engine {
     /// Submits a request, and returns the handle that cancels it. The request is replied to exactly once, perhaps
     /// before this returns.
-    pub fn infer(self: &Arc<Self>, target: RequestTarget, front_end_request: impl FrontEndRequest) -> CancelToken {
+    pub fn infer(
+        self: &Arc<Self>,
+        target: RequestTargetAndOrigin,
+        front_end_request: impl FrontEndRequest,
+    ) -> CancelToken {
         let cancel_token = CancelToken::default();
         let active = (target.protocol != INTERNAL_PROTOCOL).then(|| self.client_requests.begin());
-        let incoming = IncomingRequest { target, front_end_request, cancel_token: cancel_token.clone(), active };
+        let incoming = UndecodedRequest { target, front_end_request, cancel_token: cancel_token.clone(), active };
         if incoming.active.is_some() && self.is_draining.load(Relaxed) {
             self.reject(FailureReason::Closing.name(), incoming, Error::unavailable("the server is shutting down"));
         } else {
@@ -129,8 +133,8 @@ impl Engine {
         cancel_token
     }
 
-    fn find<E: FrontEndRequest>(self: &Arc<Self>, incoming: IncomingRequest<E>, loads_left: usize) {
-        let RequestTarget { model, version, .. } = &incoming.target;
+    fn find<E: FrontEndRequest>(self: &Arc<Self>, incoming: UndecodedRequest<E>, loads_left: usize) {
+        let RequestTargetAndOrigin { model, version, .. } = &incoming.target;
         let found = match incoming.front_end_request.pinned_models() {
             Some(pinned) => pinned.find(&self.catalog, model, version.as_deref()),
             None => self.catalog.find(model, version.as_deref()),
@@ -153,9 +157,9 @@ impl Engine {
     /// Reserves queue budget for a request. This comes before decoding, so that a rejection costs little.
     fn reserve_for<E: FrontEndRequest>(
         &self,
-        incoming: &IncomingRequest<E>,
+        incoming: &UndecodedRequest<E>,
         model: Arc<str>,
-    ) -> Result<QueueReservation> {
+    ) -> Result<QueueMemoryReservation> {
         let mut reservation = self.shared.queue_budget.new_reservation(Some(model), incoming.active.is_none());
         let size = incoming.front_end_request.size() + OVERHEAD_BYTES;
         self.resize_reservation(&mut reservation, size, size).map(|()| reservation)
@@ -163,8 +167,8 @@ impl Engine {
 
     fn await_load<E: FrontEndRequest>(
         self: &Arc<Self>,
-        incoming: IncomingRequest<E>,
-        reservation: QueueReservation,
+        incoming: UndecodedRequest<E>,
+        reservation: QueueMemoryReservation,
         loads_left: usize,
     ) {
         let engine = Arc::clone(self);
@@ -190,7 +194,7 @@ impl Engine {
         self.control_plane.load_on_demand(&model, Box::new(move |loaded| resume(Some(loaded))));
     }
 
-    fn reject<E: FrontEndRequest>(&self, reason: &str, incoming: IncomingRequest<E>, error: Error) {
+    fn reject<E: FrontEndRequest>(&self, reason: &str, incoming: UndecodedRequest<E>, error: Error) {
         self.count_refusal(reason);
         incoming.front_end_request.reply(Err(error));
     }
@@ -199,11 +203,11 @@ impl Engine {
     /// has just been replaced.
     fn decode<E: FrontEndRequest>(
         &self,
-        model: Arc<Model>,
-        incoming: IncomingRequest<E>,
-        reservation: QueueReservation,
+        model: Arc<LoadedModelVersion>,
+        incoming: UndecodedRequest<E>,
+        reservation: QueueMemoryReservation,
     ) {
-        let IncomingRequest { target, mut front_end_request, cancel_token, active } = incoming;
+        let UndecodedRequest { target, mut front_end_request, cancel_token, active } = incoming;
         let plan = model.plan();
         let traceparent = target.traceparent.clone();
         let mut trace = self.tracer.sample(plan, target).map(|trace| (trace, Arc::clone(&self.control_plane)));
@@ -235,7 +239,7 @@ impl Engine {
                     outcome = outcome.and_then(|response| responses.admit(response));
                 }
                 if let Some((trace, control_plane)) = trace {
-                    control_plane.record(Trace::finish(*trace, &outcome));
+                    control_plane.record(RequestTrace::finish(*trace, &outcome));
                 }
                 let is_slow =
                     !is_ordered && outcome.as_ref().is_ok_and(|response| front_end_request.is_slow_to_reply(response));
@@ -250,7 +254,7 @@ impl Engine {
                     drop(active);
                 });
             });
-            let caller = CallerHandle {
+            let caller = CallerContext {
                 responder,
                 response_sink,
                 cancel_token,
@@ -260,7 +264,9 @@ impl Engine {
                 pinned_models,
             };
             match request {
-                Err(error) if error.code == Code::Cancelled => model.reject(FailureReason::Cancelled, error, caller),
+                Err(error) if error.code == ErrorCode::Cancelled => {
+                    model.reject(FailureReason::Cancelled, error, caller)
+                }
                 Err(error) => model.reject(FailureReason::Invalid, error, caller),
                 Ok(request) => {
                     let is_slow = model.shared.regions.is_slow_to_read(&request.shared_inputs, MAX_INLINE_BYTES);

@@ -10,8 +10,8 @@ use nereid_wire::{RequestContext, Response};
 
 use crate::request::cache::CacheKey;
 use crate::request::shared_memory::RegionRange;
-use crate::scheduling::sequence::SequenceState;
-use crate::{CallerHandle, FailureReason, InputStacking, ModelPlan, RequestDurations, VersionStats};
+use crate::scheduling::sequence::ImplicitStateTensors;
+use crate::{CallerContext, FailureReason, InputStacking, ModelPlan, ModelVersionStats, RequestDurations};
 
 /// The memory that a request is charged besides its tensors, so that the limit on queued bytes also limits tiny
 /// requests.
@@ -98,14 +98,14 @@ impl ValidRequest {
     }
 
     /// Counts a request for which the model produced outputs, unless it is only a part of one.
-    pub(crate) fn count(&self, stats: &mut VersionStats, times: RequestDurations, outcome: &Result<Response>) {
+    pub(crate) fn count(&self, stats: &mut ModelVersionStats, times: RequestDurations, outcome: &Result<Response>) {
         if !self.is_part() {
             stats.record(self.rows, times, outcome);
         }
     }
 
     /// Counts a request that failed. For a part, it leaves the reason to be counted with the whole request.
-    pub(crate) fn count_failure(&self, stats: &mut VersionStats, reason: FailureReason, time: Duration) {
+    pub(crate) fn count_failure(&self, stats: &mut ModelVersionStats, reason: FailureReason, time: Duration) {
         match &self.failure_of_whole {
             Some(failure) => _ = failure.set(reason),
             None => stats.record_fault(reason, time),
@@ -127,9 +127,9 @@ impl ValidRequest {
 }
 
 /// A queued or running request, with its caller and its scheduling state.
-pub(crate) struct Job {
+pub(crate) struct InferenceJob {
     pub(crate) request: ValidRequest,
-    pub(crate) caller: CallerHandle,
+    pub(crate) caller: CallerContext,
     pub(crate) arrived: Instant,
     /// The request's position in the order of replies, on a model that preserves ordering.
     pub(crate) reply_position: Option<u64>,
@@ -140,13 +140,13 @@ pub(crate) struct Job {
     /// The batch slot of the request's sequence. Set once the request is scheduled to run.
     pub(crate) slot: Option<SequenceSlot>,
     /// The state tensors that this request produced for the next request of its sequence.
-    pub(crate) next_state: Option<SequenceState>,
+    pub(crate) next_state: Option<ImplicitStateTensors>,
     /// Whether this is no real request, but fills the batch row of a sequence that has nothing to run.
     pub(crate) is_filler: bool,
 }
 
-impl Job {
-    pub(crate) fn new(request: ValidRequest, caller: CallerHandle, arrived: Instant) -> Self {
+impl InferenceJob {
+    pub(crate) fn new(request: ValidRequest, caller: CallerContext, arrived: Instant) -> Self {
         Self {
             request,
             caller,
@@ -165,7 +165,7 @@ impl Job {
         let ValidRequest { inputs, rows, outputs, .. } = &self.request;
         let outputs = outputs.iter().map(|output| ResolvedOutputRequest { window: None, ..*output }).collect();
         let request = ValidRequest { inputs: inputs.clone(), rows: *rows, outputs, ..ValidRequest::default() };
-        let caller = CallerHandle { cancel_token: self.caller.cancel_token.clone(), ..CallerHandle::new(drop) };
+        let caller = CallerContext { cancel_token: self.caller.cancel_token.clone(), ..CallerContext::new(drop) };
         Self { is_filler: self.is_filler, ..Self::new(request, caller, self.arrived) }
     }
 }

@@ -6,15 +6,15 @@ use parking_lot::Mutex;
 
 const MAX_THREADS: usize = 8;
 
-type Task = Box<dyn FnOnce() + Send>;
+type OffloadedClosure = Box<dyn FnOnce() + Send>;
 
 /// A thread pool for decoding and encoding large requests, which would otherwise block a front end or an instance.
 #[derive(Clone)]
-pub struct OffloadPool(mpsc::Sender<Task>);
+pub struct CodecThreadPool(mpsc::Sender<OffloadedClosure>);
 
-impl OffloadPool {
+impl CodecThreadPool {
     pub(crate) fn start(thread_name: &str) -> Result<Self> {
-        let (sender, tasks) = mpsc::channel::<Task>();
+        let (sender, tasks) = mpsc::channel::<OffloadedClosure>();
         let tasks = Arc::new(Mutex::new(tasks));
         for _ in 0..core_count().min(MAX_THREADS) {
             let tasks = Arc::clone(&tasks);

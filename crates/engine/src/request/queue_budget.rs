@@ -43,7 +43,7 @@ impl Default for AdmissionLimits {
 }
 
 /// The memory budget that the waiting requests of all models share.
-pub(crate) struct QueueBudget {
+pub(crate) struct QueueMemoryBudget {
     pub(crate) bounds: AdmissionLimits,
     usage: Mutex<QueueMemoryUsage>,
 }
@@ -83,8 +83,8 @@ impl QueueMemoryUsage {
 }
 
 /// The bytes that one request has reserved in the queue budget. Dropping it releases them.
-pub struct QueueReservation {
-    queue_budget: Arc<QueueBudget>,
+pub struct QueueMemoryReservation {
+    queue_budget: Arc<QueueMemoryBudget>,
     model: Option<Arc<str>>,
     /// Whether a model made this request. Such a request is exempt from the total limit, since rejecting it would waste
     /// the work already done for its client.
@@ -95,13 +95,17 @@ pub struct QueueReservation {
     upload: Option<u64>,
 }
 
-impl QueueBudget {
+impl QueueMemoryBudget {
     pub(crate) fn new(bounds: AdmissionLimits) -> Arc<Self> {
         Arc::new(Self { bounds, usage: Mutex::default() })
     }
 
-    pub(crate) fn new_reservation(self: &Arc<Self>, model: Option<Arc<str>>, is_internal: bool) -> QueueReservation {
-        QueueReservation { queue_budget: Arc::clone(self), model, is_internal, bytes: 0, upload: None }
+    pub(crate) fn new_reservation(
+        self: &Arc<Self>,
+        model: Option<Arc<str>>,
+        is_internal: bool,
+    ) -> QueueMemoryReservation {
+        QueueMemoryReservation { queue_budget: Arc::clone(self), model, is_internal, bytes: 0, upload: None }
     }
 
     pub(crate) fn held_bytes(&self) -> usize {
@@ -109,7 +113,7 @@ impl QueueBudget {
     }
 }
 
-impl QueueReservation {
+impl QueueMemoryReservation {
     pub(crate) fn model(&self) -> Option<&str> {
         self.model.as_deref()
     }
@@ -217,7 +221,7 @@ impl QueueReservation {
     }
 }
 
-impl Drop for QueueReservation {
+impl Drop for QueueMemoryReservation {
     fn drop(&mut self) {
         drop(self.end_upload());
         if self.bytes > 0 {
@@ -247,11 +251,11 @@ mod tests {
 
     use super::*;
 
-    fn queue_budget(model_bytes: usize, total_bytes: usize) -> Arc<QueueBudget> {
-        QueueBudget::new(AdmissionLimits { model_bytes, total_bytes, ..AdmissionLimits::default() })
+    fn queue_budget(model_bytes: usize, total_bytes: usize) -> Arc<QueueMemoryBudget> {
+        QueueMemoryBudget::new(AdmissionLimits { model_bytes, total_bytes, ..AdmissionLimits::default() })
     }
 
-    fn take(queue_budget: &Arc<QueueBudget>, model: &str, bytes: usize) -> Result<QueueReservation> {
+    fn take(queue_budget: &Arc<QueueMemoryBudget>, model: &str, bytes: usize) -> Result<QueueMemoryReservation> {
         let mut reservation = queue_budget.new_reservation(Some(model.into()), false);
         reservation.resize(bytes, bytes).map(|()| reservation)
     }

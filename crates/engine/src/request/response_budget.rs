@@ -33,19 +33,19 @@ const WAIT_STEP: Duration = Duration::from_millis(2);
 const CONTENDED_FOR: Duration = Duration::from_millis(500);
 
 /// The memory budget for unread responses, shared by all models.
-pub struct ResponseBudget {
+pub struct UnreadResponseBudget {
     limit: usize,
     used: AtomicUsize,
     last_shortage: Mutex<Option<Instant>>,
 }
 
-/// Bytes reserved in a [`ResponseBudget`]. Dropping it releases them.
+/// Bytes reserved in an [`UnreadResponseBudget`]. Dropping it releases them.
 pub struct ResponseReservation {
-    budget: Arc<ResponseBudget>,
+    budget: Arc<UnreadResponseBudget>,
     bytes: usize,
 }
 
-impl ResponseBudget {
+impl UnreadResponseBudget {
     pub(crate) fn new(limit: usize) -> Arc<Self> {
         Arc::new(Self { limit, used: AtomicUsize::new(0), last_shortage: Mutex::default() })
     }
@@ -127,7 +127,7 @@ impl ResponseBudget {
 impl ResponseReservation {
     /// Ties the reservation to `data`, so that it is released when the last slice of the returned bytes is dropped.
     pub fn attach(self, data: Bytes) -> Bytes {
-        Bytes::from_owner(ReservedBytes { data, _reservation: self })
+        Bytes::from_owner(BytesWithReservation { data, _reservation: self })
     }
 }
 
@@ -137,12 +137,12 @@ impl Drop for ResponseReservation {
     }
 }
 
-struct ReservedBytes {
+struct BytesWithReservation {
     data: Bytes,
     _reservation: ResponseReservation,
 }
 
-impl AsRef<[u8]> for ReservedBytes {
+impl AsRef<[u8]> for BytesWithReservation {
     fn as_ref(&self) -> &[u8] {
         &self.data
     }
@@ -150,24 +150,24 @@ impl AsRef<[u8]> for ReservedBytes {
 
 #[cfg(test)]
 mod tests {
-    use nereid_status::Code;
+    use nereid_status::ErrorCode;
 
     use super::*;
 
     #[test]
     fn room_returns_with_the_last_slice() {
-        let budget = ResponseBudget::new(100);
+        let budget = UnreadResponseBudget::new(100);
         let slice = budget.reserve(80).unwrap().attach(Bytes::from_static(b"ab")).slice(1..);
         assert!(!budget.is_contended());
-        assert!(budget.reserve(21).is_err_and(|error| error.code == Code::Unavailable));
-        assert!(budget.reserve(101).is_err_and(|error| error.code == Code::InvalidArgument));
+        assert!(budget.reserve(21).is_err_and(|error| error.code == ErrorCode::Unavailable));
+        assert!(budget.reserve(101).is_err_and(|error| error.code == ErrorCode::InvalidArgument));
         drop(slice);
         assert!(budget.reserve(100).is_ok());
     }
 
     #[test]
     fn one_large_unread_response_holds_back_only_other_large_ones() {
-        let budget = ResponseBudget::new(64 << 20);
+        let budget = UnreadResponseBudget::new(64 << 20);
         let _unread = budget.reserve(30 << 20).unwrap();
         drop(budget.reserve(24 << 10).unwrap());
         budget.wait_for_readers(24 << 10, || true);

@@ -9,8 +9,8 @@ use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use nereid_cuda::{GpuRegistry, IpcMemory};
-use nereid_status::{Code, Error, Result};
+use nereid_cuda::{GpuRegistry, ImportedIpcMemory};
+use nereid_status::{Error, ErrorCode, Result};
 use nereid_tensor::Tensor;
 use nereid_wire::{SharedMemoryInput, SharedMemoryRange};
 use parking_lot::RwLock;
@@ -30,7 +30,7 @@ pub enum RegionSource {
     Cuda { gpu: u32, ipc_handle: Vec<u8> },
 }
 
-struct Region {
+struct RegisteredRegion {
     info: RegionInfo,
     memory: RegionMemory,
     /// Lets `unregister` wait for the region to be dropped. It comes after `memory`, so that it is dropped later.
@@ -44,25 +44,26 @@ enum RegionMemory {
         file: File,
         offset: usize,
     },
-    Cuda(IpcMemory),
+    Cuda(ImportedIpcMemory),
 }
 
 /// The registered shared memory regions. System and CUDA regions share one set of names, and a region stays open while
 /// a request uses it.
 #[derive(Default)]
-pub struct SharedMemoryRegions(RwLock<BTreeMap<String, Arc<Region>>>);
+pub struct SharedMemoryRegions(RwLock<BTreeMap<String, Arc<RegisteredRegion>>>);
 
 impl SharedMemoryRegions {
     pub fn register(&self, info: RegionInfo, gpus: &GpuRegistry) -> Result<()> {
         let subject = format!("shared memory region '{:.200}'", info.name);
-        let taken = || Error::new(Code::AlreadyExists, format!("{subject} already in manager; unregister it first"));
+        let taken =
+            || Error::new(ErrorCode::AlreadyExists, format!("{subject} already in manager; unregister it first"));
         if self.0.read().contains_key(&info.name) {
             return Err(taken());
         }
         let memory = open(&info, gpus).map_err(|error| error.about(format!("failed to register {subject}")))?;
         match self.0.write().entry(info.name.clone()) {
             Entry::Vacant(slot) => {
-                slot.insert(Arc::new(Region { info, memory, open: ActivityCounter::default().begin() }));
+                slot.insert(Arc::new(RegisteredRegion { info, memory, open: ActivityCounter::default().begin() }));
             }
             Entry::Occupied(_) => return Err(taken()),
         }
@@ -107,7 +108,7 @@ impl SharedMemoryRegions {
         &self,
         SharedMemoryRange { region: name, offset, byte_size }: &SharedMemoryRange,
     ) -> Result<RegionRange> {
-        let unknown = || Error::new(Code::NotFound, format!("Unable to find shared memory region: '{name:.200}'"));
+        let unknown = || Error::new(ErrorCode::NotFound, format!("Unable to find shared memory region: '{name:.200}'"));
         let region = self.0.read().get(name).cloned().ok_or_else(unknown)?;
         check_range(*offset, *byte_size, region.info.byte_size)
             .map_err(|error| error.about(format!("shared memory region '{name}'")))?;
@@ -159,7 +160,7 @@ fn check_range(offset: usize, length: usize, size: usize) -> Result<()> {
 /// A byte range that was checked to lie within its shared memory region. It keeps the region open.
 #[derive(Clone)]
 pub(crate) struct RegionRange {
-    region: Arc<Region>,
+    region: Arc<RegisteredRegion>,
     offset: usize,
     byte_size: usize,
 }

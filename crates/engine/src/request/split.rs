@@ -6,17 +6,17 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use nereid_backend::BatchInput;
-use nereid_sched::{PartLimits, RowGroup, partition};
-use nereid_status::{Code, Error, Result, contain_panic};
+use nereid_backend::BatchInputParts;
+use nereid_sched::{RequestPartLimits, RowGroup, partition};
+use nereid_status::{Error, ErrorCode, Result, contain_panic};
 use nereid_tensor::{Tensor, show_shape};
-use nereid_wire::{Parameters, RequestContext, Response, RunTimings};
+use nereid_wire::{ExecutionTimings, Parameters, RequestContext, Response};
 use parking_lot::Mutex;
 
 use crate::execution::batch::OutputTensors;
-use crate::request::job::{Job, ResolvedOutputRequest, ValidRequest};
+use crate::request::job::{InferenceJob, ResolvedOutputRequest, ValidRequest};
 use crate::request::tokens::cut_tokens;
-use crate::{CancelToken, FailureReason, ModelPlan, OutputPlan, ResponseBudget, ResponseReservation};
+use crate::{CancelToken, FailureReason, ModelPlan, OutputPlan, ResponseReservation, UnreadResponseBudget};
 
 /// The most batches' worth of rows in one request. Each part costs memory and time to queue, however small its rows are.
 const MAX_BATCHES: usize = 4096;
@@ -28,7 +28,7 @@ pub(crate) fn most_rows(plan: &ModelPlan) -> usize {
 
 /// Groups a request's rows in their order, `max_batch_size` at a time.
 pub(crate) fn in_full_batches(plan: &ModelPlan, request: &ValidRequest) -> Vec<RowGroup> {
-    let limits = PartLimits { max_rows: plan.max_batch_size, max_work: usize::MAX, max_padding: 0 };
+    let limits = RequestPartLimits { max_rows: plan.max_batch_size, max_work: usize::MAX, max_padding: 0 };
     partition(&vec![request.row_size(plan); request.rows], limits)
 }
 
@@ -36,33 +36,33 @@ pub(crate) fn in_full_batches(plan: &ModelPlan, request: &ValidRequest) -> Vec<R
 pub(crate) struct JoinedOutputs {
     pub(crate) outputs: OutputTensors,
     pub(crate) parameters: Parameters,
-    pub(crate) run: RunTimings,
+    pub(crate) run: ExecutionTimings,
 }
 
 /// Receives a request that was split, with its outputs or with the failure of the first part that failed.
-type OnJoined = Box<dyn FnOnce(Job, Result<JoinedOutputs, (FailureReason, Error)>) + Send>;
+type JoinedOutputsCallback = Box<dyn FnOnce(InferenceJob, Result<JoinedOutputs, (FailureReason, Error)>) + Send>;
 
 /// A request that was split, while it waits for its parts.
-struct SplitRequest {
-    whole: Job,
+struct RequestAwaitingParts {
+    whole: InferenceJob,
     plan: Arc<ModelPlan>,
     groups: Vec<RowGroup>,
     responses: Vec<Option<Response>>,
     left: usize,
-    response_budget: Arc<ResponseBudget>,
+    response_budget: Arc<UnreadResponseBudget>,
     /// For a request of more rows than a batch: the size that its response is expected to have, and that memory.
     reserved: Option<(usize, ResponseReservation)>,
-    on_joined: OnJoined,
+    on_joined: JoinedOutputsCallback,
 }
 
 /// Makes a job of each group of `whole`'s rows, whose inputs must be on the host. The jobs share one cancel token, which the first to fail cancels.
 pub(crate) fn split(
     plan: &Arc<ModelPlan>,
-    whole: Job,
+    whole: InferenceJob,
     groups: Vec<RowGroup>,
-    response_budget: &Arc<ResponseBudget>,
-    on_joined: impl FnOnce(Job, Result<JoinedOutputs, (FailureReason, Error)>) + Send + 'static,
-) -> Vec<Job> {
+    response_budget: &Arc<UnreadResponseBudget>,
+    on_joined: impl FnOnce(InferenceJob, Result<JoinedOutputs, (FailureReason, Error)>) + Send + 'static,
+) -> Vec<InferenceJob> {
     let cancel_token = CancelToken::default();
     let parts_token = cancel_token.clone();
     whole.caller.cancel_token.on_cancel(Box::new(move || parts_token.cancel()));
@@ -90,10 +90,10 @@ pub(crate) fn split(
         let others = cancel_token.clone();
         let responder = move |outcome| collect(&split_request, position, outcome, &failure, &others);
         let caller = whole.caller.for_part(cancel_token.clone(), responder);
-        Job::new(request, caller, whole.arrived)
+        InferenceJob::new(request, caller, whole.arrived)
     };
     let parts = groups.iter().enumerate().map(part).collect();
-    *split_request.lock() = Some(SplitRequest {
+    *split_request.lock() = Some(RequestAwaitingParts {
         whole,
         plan: Arc::clone(plan),
         responses: vec![None; groups.len()],
@@ -109,7 +109,7 @@ pub(crate) fn split(
 /// Stacks a group's rows of each input.
 fn gather(rows_by_input: &[Option<Vec<Tensor>>], group: &RowGroup) -> Vec<Option<Tensor>> {
     let stack = |rows: &Vec<Tensor>| {
-        let mut stack = BatchInput::new(&rows[group.rows[0]]);
+        let mut stack = BatchInputParts::new(&rows[group.rows[0]]);
         group.rows[1..].iter().for_each(|&row| stack.push(&rows[row]));
         stack.into_tensor().expect("the rows are on the host, and have one shape")
     };
@@ -117,7 +117,7 @@ fn gather(rows_by_input: &[Option<Vec<Tensor>>], group: &RowGroup) -> Vec<Option
 }
 
 fn collect(
-    split_request: &Mutex<Option<SplitRequest>>,
+    split_request: &Mutex<Option<RequestAwaitingParts>>,
     position: usize,
     outcome: Result<Response>,
     failure: &OnceLock<FailureReason>,
@@ -129,18 +129,18 @@ fn collect(
     let Some(request) = waiting.take_if(|request| added.is_err() || request.left == 0) else { return };
     drop(waiting);
     let reason = match added.as_ref().map_err(|error| error.code) {
-        Err(Code::Cancelled) => FailureReason::Cancelled,
-        Err(Code::InvalidArgument) => failure.get().copied().unwrap_or(FailureReason::Invalid),
+        Err(ErrorCode::Cancelled) => FailureReason::Cancelled,
+        Err(ErrorCode::InvalidArgument) => failure.get().copied().unwrap_or(FailureReason::Invalid),
         Err(_) => failure.get().copied().unwrap_or(FailureReason::QueueFull),
         Ok(()) => FailureReason::Model,
     };
     let joined = added.inspect_err(|_| others.cancel()).and_then(|()| contain_panic(|| request.join()));
-    let SplitRequest { whole, on_joined, responses, reserved, .. } = request;
+    let RequestAwaitingParts { whole, on_joined, responses, reserved, .. } = request;
     drop((responses, reserved));
     on_joined(whole, joined.map_err(|error| (reason, error)));
 }
 
-impl SplitRequest {
+impl RequestAwaitingParts {
     fn add(&mut self, position: usize, response: Response) -> Result<()> {
         let rows = self.whole.request.rows;
         let bytes = (response.byte_size() / self.groups[position].rows.len()).saturating_mul(rows);
@@ -175,7 +175,7 @@ impl SplitRequest {
         let now = Instant::now();
         let first_start = runs().map(|run| run.started).min().unwrap_or(now);
         let infer = runs().map(|run| run.input + run.infer + run.output).sum::<Duration>().min(now - first_start);
-        let run = RunTimings {
+        let run = ExecutionTimings {
             queued: self.whole.arrived,
             started: now - infer,
             input: Duration::ZERO,
@@ -231,7 +231,7 @@ impl SplitRequest {
             Some(tokens) if planned.is_per_token && piece.shape().len() > 1 => piece.zero_padded(1, tokens),
             _ => piece,
         });
-        let mut stack = BatchInput::new(&padded.next().expect("a part has the output"));
+        let mut stack = BatchInputParts::new(&padded.next().expect("a part has the output"));
         for piece in padded {
             if !stack.fits(&piece) {
                 let shapes = [stack.parts()[0].shape(), piece.shape()].map(show_shape);

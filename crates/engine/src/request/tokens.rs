@@ -7,7 +7,7 @@ use crate::request::job::ValidRequest;
 
 /// The inputs of a text model that have a value for each token, on axis 1.
 #[derive(Clone, Debug)]
-pub struct TokenInputsPlan {
+pub struct TokenInputIndices {
     /// The indices of the inputs, including the mask.
     pub inputs: Vec<usize>,
     /// The index of the attention mask, which is 0 for padding.

@@ -11,29 +11,29 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
-use nereid_backend::Level;
+use nereid_backend::LogSeverity;
 use nereid_sched::{ReorderBuffer, RequestId};
-use nereid_status::{Code, Error, Result, contain_panic};
+use nereid_status::{Error, ErrorCode, Result, contain_panic};
 use nereid_wire::{Response, SequenceId};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-pub(crate) use self::batches::{BatchCost, InstanceSlot, TakenBatch};
+pub(crate) use self::batches::{BatchWorkAndTime, DequeuedJobs, InstanceCapacity};
 use self::idle::IdleInstances;
 use crate::execution::batch::respond;
 use crate::execution::independence::BatchIndependenceState;
 use crate::request::cache::CacheNamespace;
-use crate::request::job::{Job, ValidRequest};
-use crate::scheduling::scheduler::{Rejection, Scheduler};
+use crate::request::job::{InferenceJob, ValidRequest};
+use crate::scheduling::scheduler::{BatchScheduler, Rejection};
 use crate::scheduling::wakeups;
 use crate::timer::AlarmId;
-use crate::{CallerHandle, EngineShared, FailureReason, ModelPlan, RequestDurations, VersionStats};
+use crate::{CallerContext, EngineWideResources, FailureReason, ModelPlan, ModelVersionStats, RequestDurations};
 
 /// The request queue of one model version, shared by its instances.
-pub(crate) struct Queue {
+pub(crate) struct ModelQueue {
     pub(crate) plan: Arc<ModelPlan>,
-    pub(crate) stats: Arc<Mutex<VersionStats>>,
+    pub(crate) stats: Arc<Mutex<ModelVersionStats>>,
     pub(crate) independence: BatchIndependenceState,
-    pub(crate) shared: Arc<EngineShared>,
+    pub(crate) shared: Arc<EngineWideResources>,
     /// Why the queue was closed, if not for an unload. It follows the model's name in the error for rejected requests.
     pub(crate) closing_reason: OnceLock<&'static str>,
     /// The model's namespace in the response cache. `None` if the model does not cache.
@@ -55,15 +55,15 @@ pub(crate) struct Queue {
 }
 
 struct QueueState {
-    scheduler: Scheduler,
+    scheduler: BatchScheduler,
     /// Requests whose batch failed or could not be used. Each runs again alone, ahead of the queue.
-    reruns: VecDeque<Job>,
+    reruns: VecDeque<InferenceJob>,
     /// The number of unfinished batches, plus that of unfinished tasks, which may outlive their batch.
     running: usize,
     closed: bool,
     alarm: Option<AlarmId>,
     /// Replies that wait for earlier ones, on a model that preserves ordering.
-    replies: ReorderBuffer<(CallerHandle, Result<Response>)>,
+    replies: ReorderBuffer<(CallerContext, Result<Response>)>,
     /// Whether a thread is already sending the contents of `replies`.
     is_replying: bool,
 }
@@ -79,15 +79,15 @@ impl QueueState {
     }
 }
 
-impl Queue {
+impl ModelQueue {
     pub(crate) fn new(
         plan: Arc<ModelPlan>,
         instances: usize,
-        stats: Arc<Mutex<VersionStats>>,
-        shared: &Arc<EngineShared>,
+        stats: Arc<Mutex<ModelVersionStats>>,
+        shared: &Arc<EngineWideResources>,
     ) -> Arc<Self> {
         let state = QueueState {
-            scheduler: Scheduler::new(Arc::clone(&plan), instances, shared.queue_budget.bounds.sequences),
+            scheduler: BatchScheduler::new(Arc::clone(&plan), instances, shared.queue_budget.bounds.sequences),
             reruns: VecDeque::new(),
             running: 0,
             closed: false,
@@ -131,17 +131,17 @@ impl Queue {
         self.max_work.load(Relaxed)
     }
 
-    pub(crate) fn push(self: &Arc<Self>, request: ValidRequest, caller: CallerHandle) {
+    pub(crate) fn push(self: &Arc<Self>, request: ValidRequest, caller: CallerContext) {
         let arrived = Instant::now();
         let key = self.cache_namespace.map(|cache_namespace| cache_namespace.key(&request));
         let cached = key.and_then(|key| self.shared.cache.get(&key));
         let now = if key.is_some() { Instant::now() } else { arrived };
         let mut state = self.state.lock();
         let cancel_token = caller.cancel_token.clone();
-        let job = Job {
+        let job = InferenceJob {
             cache_miss: key.map(|key| (key, now - arrived)),
             reply_position: self.plan.preserve_ordering.then(|| state.replies.reserve_position()),
-            ..Job::new(request, caller, arrived)
+            ..InferenceJob::new(request, caller, arrived)
         };
         if let Some(outputs) = cached {
             drop(state);
@@ -158,7 +158,7 @@ impl Queue {
             let id = id.to_string().replace('\n', "\\n");
             let problem = format!("sequence {id} of model '{}' was started again before its END", self.plan.name);
             (self.shared.log)(
-                Level::Warning,
+                LogSeverity::Warning,
                 &format!("{problem}, so its state is lost; give each sequence its own id"),
             );
         }
@@ -176,14 +176,14 @@ impl Queue {
     }
 
     /// Queues the parts of a request that has started, even if the queue has closed since.
-    pub(crate) fn push_parts(self: &Arc<Self>, parts: Vec<Job>) {
+    pub(crate) fn push_parts(self: &Arc<Self>, parts: Vec<InferenceJob>) {
         let cancel_token = parts[0].caller.cancel_token.clone();
         let mut state = self.state.lock();
         let ids = state.scheduler.push_parts(parts);
         self.after_change(state);
         let queue = Arc::downgrade(self);
         cancel_token.on_cancel(Box::new(move || {
-            let remove = |scheduler: &mut Scheduler| ids.into_iter().flat_map(|id| scheduler.cancel(id)).collect();
+            let remove = |scheduler: &mut BatchScheduler| ids.into_iter().flat_map(|id| scheduler.cancel(id)).collect();
             if let Some(queue) = queue.upgrade() {
                 queue.remove_and_reject(remove, &(FailureReason::Cancelled, Error::cancelled()));
             }
@@ -191,7 +191,7 @@ impl Queue {
     }
 
     fn cancel(self: &Arc<Self>, id: RequestId, arrived: Instant) {
-        let remove = |scheduler: &mut Scheduler| {
+        let remove = |scheduler: &mut BatchScheduler| {
             let jobs = scheduler.cancel(id);
             // Cancelling a stream that has begun is no sign of overload: the caller may simply have had enough of it.
             if !jobs.is_empty() || !self.plan.is_decoupled {
@@ -205,11 +205,15 @@ impl Queue {
     /// Ends the sequences for which `is_selected` returns true, given their id and session, and cancels their queued
     /// requests.
     pub(crate) fn end_sequences(self: &Arc<Self>, is_selected: impl Fn(&SequenceId, Option<u64>) -> bool) {
-        let ended = Error::new(Code::Cancelled, "its sequence ended before it ran");
+        let ended = Error::new(ErrorCode::Cancelled, "its sequence ended before it ran");
         self.remove_and_reject(|scheduler| scheduler.abandon(is_selected), &(FailureReason::Cancelled, ended));
     }
 
-    fn remove_and_reject(self: &Arc<Self>, choose: impl FnOnce(&mut Scheduler) -> Vec<Job>, rejection: &Rejection) {
+    fn remove_and_reject(
+        self: &Arc<Self>,
+        choose: impl FnOnce(&mut BatchScheduler) -> Vec<InferenceJob>,
+        rejection: &Rejection,
+    ) {
         let mut state = self.state.lock();
         let jobs = choose(&mut state.scheduler);
         self.after_change(state);
@@ -319,7 +323,7 @@ impl Queue {
     }
 }
 
-impl Drop for Queue {
+impl Drop for ModelQueue {
     fn drop(&mut self) {
         if let Some(cache_namespace) = self.cache_namespace {
             self.shared.cache.forget(cache_namespace);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nereid_sched::{ClaimId, ResourceAmount, ResourceArbiter, ResourceClaim, ResourceShortage};
+use nereid_sched::{ClaimId, ResourceAmount, ResourceArbiter, ResourceClaim, ResourceShortageError};
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
@@ -16,15 +16,15 @@ impl RateLimiter {
         Arc::new(Self { arbiter: Mutex::new(ResourceArbiter::new(supplies)), changed: Condvar::new() })
     }
 
-    pub(crate) fn register(self: &Arc<Self>, claim: ResourceClaim) -> Result<RateLimitHandle> {
-        let id = self.change(|arbiter| arbiter.join(claim)).map_err(|ResourceShortage { need, supply }| {
+    pub(crate) fn register(self: &Arc<Self>, claim: ResourceClaim) -> Result<RateLimiterRegistration> {
+        let id = self.change(|arbiter| arbiter.join(claim)).map_err(|ResourceShortageError { need, supply }| {
             Error::invalid(format!(
                 "an instance needs {} of resource '{}', but there are {supply}",
                 need.count, need.resource.name
             ))
             .with_help("raise it with --rate-limit-resource")
         })?;
-        Ok(RateLimitHandle { rate_limiter: Arc::clone(self), id })
+        Ok(RateLimiterRegistration { rate_limiter: Arc::clone(self), id })
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut ResourceArbiter) -> T) -> T {
@@ -35,12 +35,12 @@ impl RateLimiter {
 }
 
 /// One instance's registration with the rate limiter. Dropping it unregisters the instance.
-pub(crate) struct RateLimitHandle {
+pub(crate) struct RateLimiterRegistration {
     rate_limiter: Arc<RateLimiter>,
     id: ClaimId,
 }
 
-impl RateLimitHandle {
+impl RateLimiterRegistration {
     /// Asks for the instance's resources without blocking, and returns whether they are granted.
     pub(crate) fn request(&self) -> bool {
         self.rate_limiter.change(|arbiter| arbiter.request(self.id))
@@ -57,7 +57,7 @@ impl RateLimitHandle {
     }
 }
 
-impl Drop for RateLimitHandle {
+impl Drop for RateLimiterRegistration {
     fn drop(&mut self) {
         self.rate_limiter.change(|arbiter| arbiter.leave(self.id));
     }

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use nereid_sched::{ScheduledRequest, SequencePolicy};
+use nereid_sched::{ScheduledSequenceRequest, SequencePolicy};
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor, push_string, show_shape};
 use nereid_wire::SequenceId;
 
-use crate::request::job::{Job, ShapeKey, ValidRequest};
-use crate::{CallerHandle, ModelPlan};
+use crate::request::job::{InferenceJob, ShapeKey, ValidRequest};
+use crate::{CallerContext, ModelPlan};
 
-/// The implicit state of one sequence: a tensor for each [`SequenceStatePlan`] of the model.
-pub(crate) type SequenceState = Arc<[Tensor]>;
+/// The implicit state of one sequence: a tensor for each [`ImplicitStatePlan`] of the model.
+pub(crate) type ImplicitStateTensors = Arc<[Tensor]>;
 
 /// The sequence batching settings of a stateful model.
 #[derive(Clone, Debug)]
@@ -24,7 +24,7 @@ pub struct SequencePlan {
     pub flags: Vec<SequenceFlagInput>,
     /// The index of the input that receives the sequence's id.
     pub id_input: Option<usize>,
-    pub states: Vec<SequenceStatePlan>,
+    pub states: Vec<ImplicitStatePlan>,
 }
 
 /// A control input that passes a sequence's start, end or ready flag to the model.
@@ -45,7 +45,7 @@ pub enum SequenceFlag {
 
 /// One implicit state tensor: the model's `output` becomes its `input` on the sequence's next request.
 #[derive(Clone, Debug)]
-pub struct SequenceStatePlan {
+pub struct ImplicitStatePlan {
     pub input: usize,
     pub output: usize,
     pub initial: Tensor,
@@ -74,7 +74,7 @@ pub(crate) fn not_started(plan: &ModelPlan, id: &SequenceId) -> Error {
     ))
 }
 
-pub(crate) fn key(plan: &ModelPlan, job: &Job, state: Option<&SequenceState>) -> ShapeKey {
+pub(crate) fn key(plan: &ModelPlan, job: &InferenceJob, state: Option<&ImplicitStateTensors>) -> ShapeKey {
     let mut key = job.request.shape_key(plan);
     for (index, planned) in plan.sequence.iter().flat_map(|sequence| &sequence.states).enumerate() {
         key.extend_from_slice(state.map_or(&planned.initial, |state| &state[index]).shape());
@@ -83,10 +83,13 @@ pub(crate) fn key(plan: &ModelPlan, job: &Job, state: Option<&SequenceState>) ->
 }
 
 /// Turns scheduled requests into the jobs of a batch, adding control inputs, state and any filler rows.
-pub(crate) fn to_batch_jobs(plan: &ModelPlan, scheduled: Vec<ScheduledRequest<Job, SequenceState>>) -> Vec<Job> {
+pub(crate) fn to_batch_jobs(
+    plan: &ModelPlan,
+    scheduled: Vec<ScheduledSequenceRequest<InferenceJob, ImplicitStateTensors>>,
+) -> Vec<InferenceJob> {
     let sequence = plan.sequence.as_ref().expect("only a stateful model has sequences");
     let mut jobs = Vec::with_capacity(scheduled.len());
-    for ScheduledRequest { payload: mut job, slot, state } in scheduled {
+    for ScheduledSequenceRequest { payload: mut job, slot, state } in scheduled {
         for (planned, tensor) in sequence.states.iter().zip(state.iter().flat_map(|state| state.iter())) {
             job.request.inputs[planned.input] = Some(tensor.clone());
         }
@@ -94,10 +97,13 @@ pub(crate) fn to_batch_jobs(plan: &ModelPlan, scheduled: Vec<ScheduledRequest<Jo
             // Filler copies a real request's data, since zeros are not valid input for every model.
             let mut request = ValidRequest { inputs: job.request.inputs.clone(), rows: 1, ..ValidRequest::default() };
             add_controls(plan, &mut request, false);
-            jobs.push(Job { is_filler: true, ..Job::new(request, CallerHandle::new(drop), Instant::now()) });
+            jobs.push(InferenceJob {
+                is_filler: true,
+                ..InferenceJob::new(request, CallerContext::new(drop), Instant::now())
+            });
         }
         add_controls(plan, &mut job.request, true);
-        jobs.push(Job { slot: Some(slot), ..job });
+        jobs.push(InferenceJob { slot: Some(slot), ..job });
     }
     jobs
 }
@@ -116,7 +122,7 @@ pub(crate) fn add_controls(plan: &ModelPlan, ValidRequest { inputs, context, .. 
     if let Some(input) = sequence.id_input {
         inputs[input].get_or_insert_with(|| id_tensor(plan, input, context.sequence.as_ref()));
     }
-    for SequenceStatePlan { input, initial, .. } in &sequence.states {
+    for ImplicitStatePlan { input, initial, .. } in &sequence.states {
         inputs[*input].get_or_insert_with(|| initial.clone());
     }
 }
@@ -142,11 +148,11 @@ pub(crate) fn next_state(
     plan: &ModelPlan,
     request: &ValidRequest,
     share: &[Option<Tensor>],
-) -> Result<Option<SequenceState>> {
+) -> Result<Option<ImplicitStateTensors>> {
     let Some(SequencePlan { states, .. }) = plan.sequence.as_ref().filter(|it| !it.states.is_empty()) else {
         return Ok(None);
     };
-    let next = |SequenceStatePlan { input, output, initial }: &SequenceStatePlan| {
+    let next = |ImplicitStatePlan { input, output, initial }: &ImplicitStatePlan| {
         let tensor = share[*output].as_ref().or(request.inputs[*input].as_ref()).unwrap_or(initial);
         if (tensor.datatype(), tensor.shape().len()) == (initial.datatype(), initial.shape().len()) {
             return Ok(tensor.clone());

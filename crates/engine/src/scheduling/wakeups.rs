@@ -7,15 +7,15 @@ use std::cell::RefCell;
 use std::mem;
 use std::sync::Arc;
 
-use crate::scheduling::queue::Queue;
+use crate::scheduling::queue::ModelQueue;
 
 thread_local! {
-    static DEFERRED: RefCell<Option<Vec<Arc<Queue>>>> = const { RefCell::new(None) };
+    static DEFERRED: RefCell<Option<Vec<Arc<ModelQueue>>>> = const { RefCell::new(None) };
 }
 
 /// The queues that have received requests and whose instances have not been woken yet. Dropping it wakes them.
 #[derive(Default)]
-pub struct DeferredWakeups(Vec<Arc<Queue>>);
+pub struct DeferredWakeups(Vec<Arc<ModelQueue>>);
 
 impl DeferredWakeups {
     /// Runs `submit`, and collects the wake-ups that it causes on this thread instead of sending them. `submit` must
@@ -24,7 +24,7 @@ impl DeferredWakeups {
         /// Stops collecting wake-ups when dropped, so after a panic too.
         struct DeferWakeupsGuard<'a> {
             into: &'a mut DeferredWakeups,
-            outer: Option<Vec<Arc<Queue>>>,
+            outer: Option<Vec<Arc<ModelQueue>>>,
         }
 
         impl Drop for DeferWakeupsGuard<'_> {
@@ -51,7 +51,7 @@ impl Drop for DeferredWakeups {
 
 /// Wakes one instance now, unless this thread is deferring wake-ups. That instance wakes the next if it leaves requests
 /// queued.
-pub(crate) fn wake(queue: &Arc<Queue>) {
+pub(crate) fn wake(queue: &Arc<ModelQueue>) {
     DEFERRED.with_borrow_mut(|deferred| match deferred {
         None => queue.wake_one(),
         // A queue with a size limit is woken at once, or it could fill up and reject requests while its instances

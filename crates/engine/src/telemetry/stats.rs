@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant, SystemTime};
 
 use nereid_sched::BatchCloseReason;
-use nereid_status::{Code, Result};
-use nereid_wire::{Response, RunTimings};
+use nereid_status::{ErrorCode, Result};
+use nereid_wire::{ExecutionTimings, Response};
 
-use crate::MetricsPlan;
+use crate::LatencyMetricSettings;
 
 /// The bucket bounds of the latency histograms, in seconds.
 const LATENCY_BOUNDS: [f64; 16] =
@@ -19,28 +19,28 @@ const MAX_SAMPLE_AGE: Duration = Duration::from_secs(60);
 
 /// The statistics of one model version, cumulative since it was loaded. The fields mean what Triton's do.
 #[derive(Clone, Debug)]
-pub struct VersionStats {
+pub struct ModelVersionStats {
     pub last_inference: Option<SystemTime>,
     /// The number of rows, not requests, that the model has run.
     pub inference_count: u64,
     pub execution_count: u64,
-    pub success: DurationTotal,
-    pub fail: DurationTotal,
+    pub success: CountAndDuration,
+    pub fail: CountAndDuration,
     /// The number of failed requests for each reason, in the order of [`FailureReason::ALL`].
     pub faults: [u64; FailureReason::ALL.len()],
     /// The number of batches by the reason that each was closed, in the order of [`BatchCloseReason::ALL`].
     /// Batches of sequences are not counted.
     pub closings: [u64; BatchCloseReason::ALL.len()],
-    pub queue: DurationTotal,
+    pub queue: CountAndDuration,
     /// Compute time by request. Each request is charged its batch's whole time.
     pub compute: ComputeStats,
-    pub cache_hit: DurationTotal,
-    pub cache_miss: DurationTotal,
+    pub cache_hit: CountAndDuration,
+    pub cache_miss: CountAndDuration,
     /// Compute time by batch size in rows. Each batch is counted once.
     pub batches: BTreeMap<usize, ComputeStats>,
     pub latency: Histogram,
     pub queue_time: Histogram,
-    /// The time to each request's first response, in the buckets of the model's [`MetricsPlan`].
+    /// The time to each request's first response, in the buckets of the model's [`LatencyMetricSettings`].
     pub first_response: Histogram,
     /// The times of the latest requests, if the plan asks for quantiles.
     samples: Option<VecDeque<(Instant, RequestDurations)>>,
@@ -75,12 +75,12 @@ impl FailureReason {
 
 /// A number of events, and their total duration.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct DurationTotal {
+pub struct CountAndDuration {
     pub count: u64,
     pub time: Duration,
 }
 
-impl DurationTotal {
+impl CountAndDuration {
     fn add(&mut self, time: Duration) {
         self.count += 1;
         self.time += time;
@@ -90,13 +90,13 @@ impl DurationTotal {
 /// The time spent preparing inputs, running the model and extracting outputs.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ComputeStats {
-    pub input: DurationTotal,
-    pub infer: DurationTotal,
-    pub output: DurationTotal,
+    pub input: CountAndDuration,
+    pub infer: CountAndDuration,
+    pub output: CountAndDuration,
 }
 
 impl ComputeStats {
-    fn add(&mut self, run: &RunTimings) {
+    fn add(&mut self, run: &ExecutionTimings) {
         self.input.add(run.input);
         self.infer.add(run.infer);
         self.output.add(run.output);
@@ -131,7 +131,7 @@ pub struct RequestDurations {
     /// The time to the first response, if the model streamed one before the last.
     pub first: Option<Duration>,
     /// The timings of the request's batch. `None` for a cache hit.
-    pub run: Option<RunTimings>,
+    pub run: Option<ExecutionTimings>,
     /// On a model that caches, the time to look the request up and, after a miss, to store its outputs.
     pub cache: Option<Duration>,
 }
@@ -142,20 +142,20 @@ impl RequestDurations {
     }
 }
 
-impl VersionStats {
-    pub(crate) fn new(plan: &MetricsPlan) -> Self {
+impl ModelVersionStats {
+    pub(crate) fn new(plan: &LatencyMetricSettings) -> Self {
         Self {
             last_inference: None,
             inference_count: 0,
             execution_count: 0,
-            success: DurationTotal::default(),
-            fail: DurationTotal::default(),
+            success: CountAndDuration::default(),
+            fail: CountAndDuration::default(),
             faults: Default::default(),
             closings: Default::default(),
-            queue: DurationTotal::default(),
+            queue: CountAndDuration::default(),
             compute: ComputeStats::default(),
-            cache_hit: DurationTotal::default(),
-            cache_miss: DurationTotal::default(),
+            cache_hit: CountAndDuration::default(),
+            cache_miss: CountAndDuration::default(),
             batches: BTreeMap::new(),
             latency: Histogram::new(&LATENCY_BOUNDS),
             queue_time: Histogram::new(&LATENCY_BOUNDS),
@@ -168,7 +168,7 @@ impl VersionStats {
         self.samples.iter().flatten().filter(|(at, _)| at.elapsed() <= MAX_SAMPLE_AGE).map(|(_, times)| times)
     }
 
-    pub(crate) fn record_batch(&mut self, run: &RunTimings) {
+    pub(crate) fn record_batch(&mut self, run: &ExecutionTimings) {
         self.last_inference = Some(SystemTime::now());
         self.execution_count += 1;
         self.batches.entry(run.batch_rows).or_default().add(run);
@@ -178,7 +178,8 @@ impl VersionStats {
     /// too small for them.
     pub(crate) fn record(&mut self, rows: usize, times: RequestDurations, outcome: &Result<Response>) {
         if let Err(error) = outcome {
-            let fault = if error.code == Code::InvalidArgument { FailureReason::Invalid } else { FailureReason::Model };
+            let fault =
+                if error.code == ErrorCode::InvalidArgument { FailureReason::Invalid } else { FailureReason::Model };
             return self.record_fault(fault, times.total);
         }
         self.success.add(times.total);

@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use nereid_status::{Error, Result};
-use nereid_wire::{Response, RunTimings};
+use nereid_wire::{ExecutionTimings, Response};
 use parking_lot::RwLock;
 
-use crate::{ModelPlan, RequestTarget};
+use crate::{ModelPlan, RequestTargetAndOrigin};
 
 /// Which requests are traced. A rate of `None` traces nothing, 0 only the requests that callers trace, and N also one
 /// in N of the rest.
 #[derive(Default)]
-pub struct TraceSampling {
+pub struct TraceSamplingRates {
     pub rate: Option<u64>,
     pub rates_by_model: HashMap<String, Option<u64>>,
     /// Whether the sampled flag in a caller's trace context decides if its request is traced.
@@ -24,14 +24,14 @@ pub struct TraceSampling {
 /// Decides which requests are traced.
 #[derive(Default)]
 pub struct TraceSampler {
-    sampling: RwLock<TraceSampling>,
+    sampling: RwLock<TraceSamplingRates>,
     /// The number of requests so far, for each model. With one shared count, alternating traffic to two models could
     /// leave one never sampled.
     seen: RwLock<HashMap<Arc<str>, AtomicU64>>,
 }
 
 /// The timings and outcome of one traced request.
-pub struct Trace {
+pub struct RequestTrace {
     pub model_name: Arc<str>,
     pub model_version: i64,
     pub request_id: String,
@@ -40,21 +40,21 @@ pub struct Trace {
     pub traceparent: Option<String>,
     pub began: (SystemTime, Instant),
     pub duration: Duration,
-    pub run: Option<RunTimings>,
+    pub run: Option<ExecutionTimings>,
     pub error: Option<Error>,
 }
 
 impl TraceSampler {
-    pub fn configure(&self, sampling: TraceSampling) {
+    pub fn configure(&self, sampling: TraceSamplingRates) {
         *self.sampling.write() = sampling;
     }
 
-    pub(crate) fn sample(&self, plan: &ModelPlan, target: RequestTarget) -> Option<Box<Trace>> {
+    pub(crate) fn sample(&self, plan: &ModelPlan, target: RequestTargetAndOrigin) -> Option<Box<RequestTrace>> {
         let sampling = self.sampling.read();
         let rate = (*sampling.rates_by_model.get(&*plan.name).unwrap_or(&sampling.rate))?;
         let verdict = target.traceparent.as_deref().filter(|_| sampling.follows_callers).and_then(is_sampled);
         verdict.unwrap_or_else(|| rate > 0 && self.count(&plan.name).is_multiple_of(rate)).then(|| {
-            Box::new(Trace {
+            Box::new(RequestTrace {
                 model_name: Arc::clone(&plan.name),
                 model_version: plan.version,
                 request_id: String::new(),
@@ -75,7 +75,7 @@ impl TraceSampler {
     }
 }
 
-impl Trace {
+impl RequestTrace {
     pub(crate) fn finish(self, outcome: &Result<Response>) -> Self {
         let run = outcome.as_ref().ok().and_then(|response| response.run);
         Self { duration: self.began.1.elapsed(), run, error: outcome.as_ref().err().cloned(), ..self }

@@ -3,9 +3,9 @@
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use nereid_backend::{Task, TaskResponse};
+use nereid_backend::{RequestTask, TaskResponse};
 use nereid_engine::{EnsemblePlan, ModelPlan, StepPlan};
-use nereid_status::{Code, Error};
+use nereid_status::{Error, ErrorCode};
 
 use crate::harness::{FakeModel, Server, input, next, plan, plan_with_full_batches, tensor};
 
@@ -37,7 +37,7 @@ fn load_diamond(server: &Server) -> [FakeModel; 3] {
 }
 
 /// Loads an ensemble in which `each` reads the stream of the decoupled model `stream`.
-fn load_stream(server: &Server) -> (mpsc::Receiver<Task>, FakeModel) {
+fn load_stream(server: &Server) -> (mpsc::Receiver<RequestTask>, FakeModel) {
     let stream = StepPlan { is_decoupled: true, ..step("stream", &[0], 1) };
     server.load_ensemble(ensemble(vec![stream, step("each", &[1], 2)]));
     (server.load_decoupled("stream"), server.load(plan("each", 1)))
@@ -72,7 +72,7 @@ fn a_failing_step_fails_the_request_at_once_and_cancels_the_other_branch() {
 
     left.expect_batch(&[1]).fail("out of memory");
 
-    client.expect_error(Code::Internal, "in ensemble 'e', model 'left': out of memory");
+    client.expect_error(ErrorCode::Internal, "in ensemble 'e', model 'left': out of memory");
     on_right.expect_stop_request();
 }
 
@@ -80,7 +80,7 @@ fn a_failing_step_fails_the_request_at_once_and_cancels_the_other_branch() {
 fn a_step_whose_model_is_not_loaded_fails_the_request() {
     let server = Server::new();
     server.load_ensemble(ensemble(vec![step("absent", &[0], 1)]));
-    server.send("e", &[1]).expect_error(Code::NotFound, "in ensemble 'e', Request for unknown model: 'absent'");
+    server.send("e", &[1]).expect_error(ErrorCode::NotFound, "in ensemble 'e', Request for unknown model: 'absent'");
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn a_cancelled_request_leaves_the_queues_of_its_steps_and_starts_no_more() {
     assert_eq!(server.model("left").pending(), 1);
 
     client.cancel();
-    client.expect_error(Code::Cancelled, "");
+    client.expect_error(ErrorCode::Cancelled, "");
     assert_eq!(server.model("left").pending(), 0);
 
     keeps_left_busy.echo();
@@ -131,7 +131,7 @@ fn a_drain_rejects_new_requests_but_runs_the_later_steps_of_accepted_ones() {
     let engine = Arc::clone(&server.engine);
     let drain = thread::spawn(move || engine.drain());
     let first_step = a.expect_batch(&[1]);
-    server.send("e", &[9]).expect_error(Code::Unavailable, "the server is shutting down");
+    server.send("e", &[9]).expect_error(ErrorCode::Unavailable, "the server is shutting down");
 
     first_step.finish(&[2]);
     b.expect_batch(&[2]).finish(&[3]);
@@ -169,7 +169,7 @@ fn a_decoupled_step_that_fails_midway_ends_the_stream_with_its_error() {
     assert_eq!(next(&client.streamed), [2]);
 
     sender.finish(Err(Error::internal("lost its place")));
-    client.expect_error(Code::Internal, "in ensemble 'e', model 'stream': lost its place");
+    client.expect_error(ErrorCode::Internal, "in ensemble 'e', model 'stream': lost its place");
 }
 
 #[test]
@@ -183,7 +183,7 @@ fn a_cancellation_reaches_a_decoupled_step_that_is_running() {
 
     client.cancel();
     next(&notified);
-    client.expect_error(Code::Cancelled, "");
+    client.expect_error(ErrorCode::Cancelled, "");
 }
 
 #[test]

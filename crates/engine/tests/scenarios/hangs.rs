@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use nereid_engine::{Model, ModelPlan, RowProbeMode};
-use nereid_status::Code;
+use nereid_engine::{LoadedModelVersion, ModelPlan, RowProbeMode};
+use nereid_status::ErrorCode;
 
 use crate::harness::{Client, Server, next, plan_with_full_batches};
 
@@ -19,7 +19,7 @@ fn send_two(server: &Server) -> [Client; 2] {
 #[track_caller]
 fn expect_failure_and_reload(server: &Server, clients: [Client; 2]) {
     for client in clients {
-        client.expect_error(Code::Unavailable, "model 'm' is being loaded again, since its instances hung");
+        client.expect_error(ErrorCode::Unavailable, "model 'm' is being loaded again, since its instances hung");
     }
     assert_eq!(next(&server.reloads), "m");
 }
@@ -75,6 +75,6 @@ fn another_instance_serves_the_callers_of_a_hung_probe_and_the_model_still_unloa
     // The abandoned instance's thread comes back, and must not end the same batch again.
     hung.echo();
     let unloaded = server.engine.withdraw("m".into(), "unloaded".into(), false);
-    thread::spawn(|| Model::retire(unloaded));
+    thread::spawn(|| LoadedModelVersion::retire(unloaded));
     model.expect_unloaded();
 }

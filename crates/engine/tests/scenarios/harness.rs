@@ -5,14 +5,16 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, TryRecvError};
 use std::time::Duration;
 
 use nereid_backend::{
-    BlockingInstance, BlockingModel, ConfiguredTensors, Instances, OpenedModel, RequestHandler, StopSignal, Task,
+    BatchStopSignal, BlockingInstance, BlockingModel, ConfiguredTensors, ModelInstances, OpenedModel, RequestHandler,
+    RequestTask,
 };
 use nereid_engine::{
-    CancelToken, ControlPlane, ControlReplyCallback, DecodedRequest, Engine, EngineSettings, InputPlan, InputStacking,
-    Model, ModelImplementation, ModelPlan, OutputPlan, OutputSplitMode, RequestTarget, ResponseSink, TensorPlan, Trace,
+    BackendOrEnsemble, CancelToken, ControlPlane, ControlReplyCallback, Engine, EngineSettings, InputPlan,
+    InputStacking, LoadedModelVersion, ModelPlan, OutputPlan, OutputSplitMode, RequestTargetAndOrigin, RequestTrace,
+    RequestWithCallbacks, StreamedResponseCallback, TensorPlan,
 };
 use nereid_sched::BatchPolicy;
-use nereid_status::{Code, Error, Result};
+use nereid_status::{Error, ErrorCode, Result};
 use nereid_tensor::{Bytes, DataType, Tensor};
 use nereid_wire::{Request, RequestContext, Response};
 
@@ -93,29 +95,29 @@ impl Server {
 
     pub(crate) fn load_instances(&self, plan: ModelPlan, count: usize) -> FakeModel {
         let (report, batches) = mpsc::channel();
-        self.publish(plan, ModelImplementation::Backend(Box::new(FakeInstances(vec![FakeInstance(report); count]))));
+        self.publish(plan, BackendOrEnsemble::Backend(Box::new(FakeInstances(vec![FakeInstance(report); count]))));
         FakeModel(batches)
     }
 
     /// Loads a decoupled model, whose tasks the test receives and responds to.
-    pub(crate) fn load_decoupled(&self, name: &str) -> Receiver<Task> {
+    pub(crate) fn load_decoupled(&self, name: &str) -> Receiver<RequestTask> {
         let (report, tasks) = mpsc::channel();
         let plan = ModelPlan { is_decoupled: true, ..plan(name, 1) };
-        self.publish(plan, ModelImplementation::Backend(Box::new(FakeHandler(report))));
+        self.publish(plan, BackendOrEnsemble::Backend(Box::new(FakeHandler(report))));
         tasks
     }
 
     pub(crate) fn load_ensemble(&self, plan: ModelPlan) {
-        self.publish(plan, ModelImplementation::Ensemble(Arc::downgrade(&self.engine)));
+        self.publish(plan, BackendOrEnsemble::Ensemble(Arc::downgrade(&self.engine)));
     }
 
-    fn publish(&self, plan: ModelPlan, source: ModelImplementation) {
+    fn publish(&self, plan: ModelPlan, source: BackendOrEnsemble) {
         let name = plan.name.to_string();
         let model = self.engine.start_model(plan, source, Vec::new()).unwrap();
         self.engine.catalog.publish(name, vec![Arc::new(model)]);
     }
 
-    pub(crate) fn model(&self, name: &str) -> Arc<Model> {
+    pub(crate) fn model(&self, name: &str) -> Arc<LoadedModelVersion> {
         self.engine.catalog.find(name, None).unwrap()
     }
 
@@ -128,10 +130,11 @@ impl Server {
         let (report_outcome, outcome) = mpsc::channel();
         let (report_streamed, streamed) = mpsc::channel();
         let request = Request { context, inputs: vec![("x".into(), tensor(rows))], ..Request::default() };
-        let sink: ResponseSink = Box::new(move |response, _| drop(report_streamed.send(rows_of(response))));
+        let sink: StreamedResponseCallback = Box::new(move |response, _| drop(report_streamed.send(rows_of(response))));
         let reply = Box::new(move |outcome: Result<Response>| drop(report_outcome.send(outcome.map(rows_of))));
-        let target = RequestTarget { model: model.into(), version: None, protocol: "test", traceparent: None };
-        let cancel_token = self.engine.infer(target, DecodedRequest { request, response_sink: Some(sink), reply });
+        let target = RequestTargetAndOrigin { model: model.into(), version: None, protocol: "test", traceparent: None };
+        let cancel_token =
+            self.engine.infer(target, RequestWithCallbacks { request, response_sink: Some(sink), reply });
         Client { cancel_token, outcome, streamed }
     }
 }
@@ -158,7 +161,7 @@ impl Client {
     }
 
     #[track_caller]
-    pub(crate) fn expect_error(self, code: Code, text: &str) {
+    pub(crate) fn expect_error(self, code: ErrorCode, text: &str) {
         let error = next(&self.outcome).unwrap_err();
         assert!(error.code == code && error.to_string().contains(text), "{:?}: {error}", error.code);
     }
@@ -196,7 +199,7 @@ impl FakeModel {
 /// A batch that blocks its instance's thread until the test ends it. It ignores requests to stop.
 pub(crate) struct StalledBatch {
     pub(crate) inputs: Vec<Vec<u8>>,
-    stop: StopSignal,
+    stop: BatchStopSignal,
     result: Sender<Result<Vec<u8>>>,
 }
 
@@ -228,14 +231,14 @@ struct FakeInstance(Sender<StalledBatch>);
 
 impl BlockingModel for FakeInstance {
     fn execute(&mut self, inputs: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
-        self.execute_until(inputs, wanted, &StopSignal::default())
+        self.execute_until(inputs, wanted, &BatchStopSignal::default())
     }
 
     fn execute_until(
         &mut self,
         inputs: &[Option<Tensor>],
         _: &[bool],
-        stop: &StopSignal,
+        stop: &BatchStopSignal,
     ) -> Result<Vec<Option<Tensor>>> {
         let (result, ended) = mpsc::channel();
         let inputs = inputs.iter().flatten().map(|tensor| tensor.data().to_vec()).collect();
@@ -248,21 +251,23 @@ impl BlockingModel for FakeInstance {
 struct FakeInstances(Vec<FakeInstance>);
 
 impl OpenedModel for FakeInstances {
-    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<Instances> {
-        Ok(Instances::Batches(self.0.into_iter().map(|instance| Box::new(BlockingInstance(instance)) as _).collect()))
+    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<ModelInstances> {
+        Ok(ModelInstances::Batches(
+            self.0.into_iter().map(|instance| Box::new(BlockingInstance(instance)) as _).collect(),
+        ))
     }
 }
 
-struct FakeHandler(Sender<Task>);
+struct FakeHandler(Sender<RequestTask>);
 
 impl OpenedModel for FakeHandler {
-    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<Instances> {
-        Ok(Instances::Requests(vec![self]))
+    fn instantiate(self: Box<Self>, _: &ConfiguredTensors) -> Result<ModelInstances> {
+        Ok(ModelInstances::Requests(vec![self]))
     }
 }
 
 impl RequestHandler for FakeHandler {
-    fn handle(&mut self, tasks: Vec<Task>) {
+    fn handle(&mut self, tasks: Vec<RequestTask>) {
         tasks.into_iter().for_each(|task| drop(self.0.send(task)));
     }
 }
@@ -283,5 +288,5 @@ impl ControlPlane for ReloadRecorder {
         drop(self.0.send(model.into()));
     }
 
-    fn record(&self, _: Trace) {}
+    fn record(&self, _: RequestTrace) {}
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use nereid_engine::{FailureReason, Model, ModelPlan};
-use nereid_status::Code;
+use nereid_engine::{FailureReason, LoadedModelVersion, ModelPlan};
+use nereid_status::ErrorCode;
 
 use crate::harness::{Server, plan};
 
@@ -49,7 +49,7 @@ fn cancelling_a_request_drops_its_queued_parts_and_counts_once() {
     let client = server.send("m", &[1, 2, 3, 4, 5, 6]);
     let running = model.expect_batch(&[1, 2]);
     client.cancel();
-    client.expect_error(Code::Cancelled, "");
+    client.expect_error(ErrorCode::Cancelled, "");
     running.expect_stop_request();
     running.fail("stopped");
 
@@ -67,7 +67,7 @@ fn an_unload_waits_for_every_part_of_a_request_that_has_started() {
     let client = server.send("m", &[1, 2, 3]);
     let running = model.expect_batch(&[1, 2]);
     let unloaded = server.engine.withdraw("m".into(), "unloaded".into(), false);
-    let unloading = std::thread::spawn(move || Model::retire(unloaded));
+    let unloading = std::thread::spawn(move || LoadedModelVersion::retire(unloaded));
 
     running.echo();
     model.expect_batch(&[3]).echo();

@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use nereid_engine::{AdmissionLimits, EngineSettings, FailureReason, Model, ModelPlan};
-use nereid_status::Code;
+use nereid_engine::{AdmissionLimits, EngineSettings, FailureReason, LoadedModelVersion, ModelPlan};
+use nereid_status::ErrorCode;
 use nereid_wire::RequestContext;
 
 use crate::harness::{Server, plan, plan_with_full_batches};
@@ -71,7 +71,7 @@ fn a_full_queue_rejects_at_once_and_accepts_again_when_it_has_moved() {
     let running = model.expect_batch(&[1]);
     let _queued = server.send("m", &[2]);
 
-    server.send("m", &[3]).expect_error(Code::Unavailable, "Exceeds maximum queue size");
+    server.send("m", &[3]).expect_error(ErrorCode::Unavailable, "Exceeds maximum queue size");
     assert_eq!(failure_count(&server, FailureReason::QueueFull), 1);
 
     running.echo();
@@ -91,7 +91,7 @@ fn the_byte_limit_counts_waiting_requests_of_one_model_but_not_running_ones() {
     let running = model.expect_batch(&[1]);
     let _queued = server.send("m", &[2]);
 
-    server.send("m", &[3]).expect_error(Code::Unavailable, "--max-queue-byte-size");
+    server.send("m", &[3]).expect_error(ErrorCode::Unavailable, "--max-queue-byte-size");
     let _unaffected = server.send("other", &[4]);
     other.expect_batch(&[4]).echo();
 
@@ -113,7 +113,7 @@ fn a_queued_request_times_out_while_the_instance_is_busy() {
     );
     let _patient = server.send("m", &[3]);
 
-    hurried.expect_error(Code::Unavailable, "Request timeout expired");
+    hurried.expect_error(ErrorCode::Unavailable, "Request timeout expired");
     assert_eq!(failure_count(&server, FailureReason::QueueTimeout), 1);
 
     running.echo();
@@ -126,7 +126,7 @@ fn a_request_that_is_cancelled_in_the_queue_never_runs() {
     let model = server.load(plan_with_full_batches("m", 2));
     let cancelled = server.send("m", &[1]);
     cancelled.cancel();
-    cancelled.expect_error(Code::Cancelled, "");
+    cancelled.expect_error(ErrorCode::Cancelled, "");
 
     let _others = [server.send("m", &[2]), server.send("m", &[3])];
     model.expect_batch(&[2, 3]).echo();
@@ -145,7 +145,7 @@ fn a_running_batch_is_asked_to_stop_once_all_its_callers_have_cancelled() {
     running.fail("interrupted");
 
     for client in clients {
-        client.expect_error(Code::Cancelled, "");
+        client.expect_error(ErrorCode::Cancelled, "");
     }
 }
 
@@ -161,7 +161,7 @@ fn a_failed_batch_is_rerun_one_request_at_a_time_and_only_the_bad_one_fails() {
     model.expect_batch(&[3]).echo();
 
     assert_eq!([before.response(), after.response()], [[1], [3]]);
-    bad.expect_error(Code::Internal, "2 is out of range");
+    bad.expect_error(ErrorCode::Internal, "2 is out of range");
     assert_eq!(failure_count(&server, FailureReason::Model), 1);
 }
 
@@ -206,9 +206,9 @@ fn an_unload_runs_queued_requests_without_delay_and_rejects_new_ones() {
     let queued = server.send("m", &[1]);
 
     let unloaded = server.engine.withdraw("m".into(), "unloaded".into(), false);
-    let unload = thread::spawn(|| Model::retire(unloaded));
+    let unload = thread::spawn(|| LoadedModelVersion::retire(unloaded));
     let running = model.expect_batch(&[1]);
-    server.send("m", &[2]).expect_error(Code::NotFound, "has no available versions: unloaded");
+    server.send("m", &[2]).expect_error(ErrorCode::NotFound, "has no available versions: unloaded");
     assert!(!unload.is_finished());
 
     running.echo();
@@ -226,7 +226,7 @@ fn an_abort_fails_queued_requests_and_lets_running_ones_finish() {
     let queued = server.send("m", &[2]);
 
     server.engine.shared.abort();
-    queued.expect_error(Code::Unavailable, "model 'm' is shutting down");
+    queued.expect_error(ErrorCode::Unavailable, "model 'm' is shutting down");
 
     running.echo();
     assert_eq!(first.response(), [1]);

@@ -2,7 +2,8 @@
 
 use nereid_tensor::{Bytes, DataType, Tensor, push_string};
 use nereid_wire::{
-    Limits, MAX_RANK, ReplyFormat, Request, Response, WebSocketEnvelope, decode_request, encode_response,
+    MAX_RANK, Request, RequestSizeLimits, Response, V2ReplyOptions, WebSocketRoutingFields, decode_request,
+    encode_response,
 };
 use serde_json::{Value, json};
 
@@ -51,7 +52,8 @@ fn request_seeds() -> Vec<Vec<u8>> {
 }
 
 fn decode(json: &[u8], binary: &[u8]) -> Option<Request> {
-    accepted(decode_request(json, Bytes::copy_from_slice(binary), &Limits::default())).map(|(request, _)| request)
+    accepted(decode_request(json, Bytes::copy_from_slice(binary), &RequestSizeLimits::default()))
+        .map(|(request, _)| request)
 }
 
 fn request(input: &[u8]) -> bool {
@@ -104,7 +106,7 @@ fn round_trip(input: &[u8]) -> bool {
     };
     let tensor = Tensor::new(datatype, &[count][..], data).unwrap();
     let response = Response { outputs: vec![(text.as_ref().into(), tensor.clone())], ..Response::default() };
-    for format in [ReplyFormat::default(), ReplyFormat::all_binary()] {
+    for format in [V2ReplyOptions::default(), V2ReplyOptions::all_binary()] {
         let reply = encode_response(&response, &format).unwrap();
         let json = String::from_utf8(reply.json).unwrap().replacen("outputs", "inputs", 1);
         let request = decode(json.as_bytes(), &reply.binary.concat()).expect("a reply's tensors can be sent back");
@@ -115,8 +117,8 @@ fn round_trip(input: &[u8]) -> bool {
 }
 
 fn envelope(json: &[u8]) -> bool {
-    let WebSocketEnvelope { id, model_name, model_version, traceparent, cancel, fault } =
-        bounded(json, || WebSocketEnvelope::read(json, &Limits::default()));
+    let WebSocketRoutingFields { id, model_name, model_version, traceparent, cancel, fault } =
+        bounded(json, || WebSocketRoutingFields::read(json, &RequestSizeLimits::default()));
     let is_deep = fault.as_ref().is_some_and(|fault| fault.reason() == Some("too-deep"));
     if let Some(written) = reference(json).filter(|written| written.is_object() && !is_deep) {
         let written = ["id", "model_name", "model_version", "traceparent", "cancel"].map(|key| &written[key]);

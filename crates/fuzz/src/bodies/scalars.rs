@@ -7,7 +7,7 @@ use nereid_wire::{Parameter, Parameters, RequestContext, SequenceId, decode_elem
 use serde_json::Value;
 
 use crate::allocation::bounded;
-use crate::oracle::{Element, accepted, elements, reference};
+use crate::oracle::{ComparableElement, accepted, elements, reference};
 use crate::{ParserCheck, texts};
 
 pub(super) const NUMBER: ParserCheck = ParserCheck {
@@ -37,7 +37,7 @@ fn number(input: &[u8]) -> bool {
     let Ok(text) = str::from_utf8(input).map(str::trim_ascii) else { return false };
     let read = |datatype| accepted(decode_elements(&format!("[{text}]"), datatype, Shape::from_slice(&[1])));
     let is_number = serde_json::from_str::<Value>(text).is_ok_and(|value| value.is_number());
-    let assert_reads = |datatype, expected: Option<Element>| {
+    let assert_reads = |datatype, expected: Option<ComparableElement>| {
         let tensor = read(datatype);
         assert!(!is_number || tensor.as_ref().map(|tensor| elements(tensor).remove(0)) == expected, "as {datatype}");
     };
@@ -45,13 +45,13 @@ fn number(input: &[u8]) -> bool {
     assert_reads(DataType::Fp64, finite::<f64>(text));
     let whole = is_number.then(|| whole(text)).flatten();
     for (datatype, min, max) in INTEGERS {
-        assert_reads(datatype, whole.filter(|value| (min..=max).contains(value)).map(Element::Integer));
+        assert_reads(datatype, whole.filter(|value| (min..=max).contains(value)).map(ComparableElement::Integer));
     }
     is_number
 }
 
-fn finite<F: FromStr + Into<f64>>(text: &str) -> Option<Element<'static>> {
-    text.parse::<F>().ok().map(F::into).filter(|value| value.is_finite()).map(Element::Float)
+fn finite<F: FromStr + Into<f64>>(text: &str) -> Option<ComparableElement<'static>> {
+    text.parse::<F>().ok().map(F::into).filter(|value| value.is_finite()).map(ComparableElement::Float)
 }
 
 /// A JSON number's exact value, if it is whole. It is computed by moving the decimal point, with no floats.

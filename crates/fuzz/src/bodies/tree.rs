@@ -1,6 +1,6 @@
-//! Fuzzes `Limits::check_tree`, which measures JSON before another parser builds a tree of it.
+//! Fuzzes `RequestSizeLimits::check_tree`, which measures JSON before another parser builds a tree of it.
 
-use nereid_wire::Limits;
+use nereid_wire::RequestSizeLimits;
 use serde_json::Value;
 
 use crate::oracle::{accepted, reference};
@@ -20,7 +20,7 @@ fn measure(value: &Value) -> (usize, usize) {
 }
 
 fn check(json: &[u8]) -> bool {
-    let limits = Limits { max_depth: 4, max_fields: 8, ..Limits::default() };
+    let limits = RequestSizeLimits { max_depth: 4, max_fields: 8, ..RequestSizeLimits::default() };
     let passes = accepted(limits.check_tree(json)).is_some();
     if let Some((depth, commas)) = reference(json).as_ref().map(measure) {
         assert_eq!(passes, depth <= limits.max_depth && commas < limits.max_fields);

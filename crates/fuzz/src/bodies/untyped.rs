@@ -2,7 +2,7 @@
 
 use nereid_tensor::DataType;
 use nereid_wire::predict::PredictLayout;
-use nereid_wire::{ExpectedInput, Limits, MAX_RANK, Request, Response, generate, predict};
+use nereid_wire::{ExpectedInput, MAX_RANK, Request, RequestSizeLimits, Response, generate, predict};
 use serde_json::Value;
 
 use crate::allocation::bounded;
@@ -57,7 +57,7 @@ fn assert_same_inputs(read: &Request, written: &Request) {
 fn check_generate(input: &[u8]) -> bool {
     let Some((&choice, json)) = input.split_first() else { return false };
     let model = model(choice);
-    let decode = |json: &[u8]| accepted(generate::decode(json, &model, &Limits::default()));
+    let decode = |json: &[u8]| accepted(generate::decode(json, &model, &RequestSizeLimits::default()));
     let Some(request) = bounded(json, || decode(json)) else { return false };
     assert_json_structure(json);
     let written = reference(json);
@@ -79,7 +79,7 @@ fn check_generate(input: &[u8]) -> bool {
 fn check_predict(input: &[u8]) -> bool {
     let Some((&choice, json)) = input.split_first() else { return false };
     let model = model(choice);
-    let decode = |json: &[u8]| accepted(predict::decode(json, &model, &Limits::default()));
+    let decode = |json: &[u8]| accepted(predict::decode(json, &model, &RequestSizeLimits::default()));
     let Some((request, layout)) = bounded(json, || decode(json)) else { return false };
     assert_json_structure(json);
     let written = reference(json);

@@ -3,7 +3,7 @@
 use std::io::Cursor;
 use std::path::{Component, Path};
 
-use nereid_inspect::{FileFormat, GraphDef, IrSummary, OnnxGraph, OnnxSummary, SavedModel, inspect};
+use nereid_inspect::{FileFormat, GraphDefWithBytes, IrSummary, OnnxGraph, OnnxSummary, SavedModelProto, inspect};
 use prost::encoding::{bytes, int64};
 
 use crate::allocation::bounded;
@@ -106,13 +106,13 @@ fn openvino(file: &[u8]) -> bool {
 
 fn graphdef(file: &[u8]) -> bool {
     let saved = scratch::file(file);
-    let Some(graph) = bounded(file, || accepted(GraphDef::read(saved.path()))) else { return false };
+    let Some(graph) = bounded(file, || accepted(GraphDefWithBytes::read(saved.path()))) else { return false };
     assert_not_cut_off(file, FileFormat::GraphDef);
     assert_consistent(&graph);
     true
 }
 
-fn assert_consistent(graph: &GraphDef) {
+fn assert_consistent(graph: &GraphDefWithBytes) {
     let inputs = graph.describe().0.unwrap().inputs;
     let ends: Vec<_> = graph.ends().into_iter().map(String::from).collect();
     let needed: Vec<_> = graph.placeholders(&ends, &[]).into_iter().map(String::from).collect();
@@ -123,7 +123,7 @@ fn assert_consistent(graph: &GraphDef) {
 
 fn saved_model(file: &[u8]) -> bool {
     let saved = scratch::file(file);
-    let Some(model) = bounded(file, || accepted(SavedModel::read(saved.path()))) else { return false };
+    let Some(model) = bounded(file, || accepted(SavedModelProto::read(saved.path()))) else { return false };
     assert_not_cut_off(file, FileFormat::SavedModel);
     model.describe();
     let Some(graph) = accepted(model.graph(&[])) else { return false };

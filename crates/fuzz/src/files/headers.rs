@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read, Seek, SeekFrom};
 
-use nereid_inspect::{FileFormat, Inspection, inspect};
+use nereid_inspect::{FileFormat, FileHeaderInspection, inspect};
 
 use super::{graphs, zip};
 use crate::ParserCheck;
@@ -35,7 +35,7 @@ fn check(file: &[u8]) -> bool {
     let found = bounded(file, || inspect(Cursor::new(file))).expect("only the disk can fail");
     assert_eq!(format!("{found:?}"), format!("{:?}", inspect(ShortReadCursor(Cursor::new(file))).unwrap()));
     assert_eq!(found.kind == FileFormat::Empty, file.is_empty());
-    if let Inspection { plan: Some(plan), damage: None, .. } = &found {
+    if let FileHeaderInspection { plan: Some(plan), damage: None, .. } = &found {
         assert!(plan.stated_size.is_none_or(|stated| stated + plan.offset == file.len() as u64));
     }
     found.kind != FileFormat::Unknown && found.damage.is_none()

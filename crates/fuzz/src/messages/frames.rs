@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::allocation::bounded;
 use crate::channel::{Frame, FrameReader};
 use crate::oracle::elements;
-use crate::payload::{PackedTensor, Payload};
+use crate::payload::{OutgoingPayload, PayloadTensorHeader};
 use crate::worker_message::FromWorker;
 use crate::{ParserCheck, texts};
 
@@ -79,12 +79,12 @@ fn message(input: &[u8]) -> bool {
     let Some(tensors) = tensors else { return false };
     tensors.iter().for_each(|(_, tensor)| drop(elements(tensor)));
 
-    let mut payload = Payload::default();
+    let mut payload = OutgoingPayload::default();
     let (near, far) = UnixStream::pair().unwrap();
     let frame = Frame::new(&payload.pack(&tensors), &payload).unwrap();
     let (packed, payload) = thread::scope(|scope| {
         scope.spawn(|| frame.send(&far).unwrap());
-        FrameReader::new(&near).receive::<Vec<PackedTensor>>().unwrap()
+        FrameReader::new(&near).receive::<Vec<PayloadTensorHeader>>().unwrap()
     });
     assert!(packed.iter().map(|tensor| tensor.unpack(&payload).unwrap()).eq(tensors));
     true

@@ -7,7 +7,7 @@ use nereid_wire::{MAX_RANK, Request, Response};
 use prost::Message;
 
 use crate::allocation::bounded;
-use crate::oracle::{Element, accepted, elements};
+use crate::oracle::{ComparableElement, accepted, elements};
 use crate::proto::infer_parameter::ParameterChoice::{self, BoolParam, DoubleParam, Int64Param, StringParam};
 use crate::proto::model_infer_request::{InferInputTensor, InferRequestedOutputTensor};
 use crate::proto::{InferParameter, InferTensorContents, ModelInferRequest};
@@ -75,9 +75,9 @@ fn check(input: &[u8]) -> bool {
     true
 }
 
-fn listed<'a>(tensor: &Tensor, contents: &'a InferTensorContents) -> Vec<Element<'a>> {
-    fn integers(values: &[impl Copy + Into<i128>]) -> Vec<Element<'static>> {
-        values.iter().map(|&value| Element::Integer(value.into())).collect()
+fn listed<'a>(tensor: &Tensor, contents: &'a InferTensorContents) -> Vec<ComparableElement<'a>> {
+    fn integers(values: &[impl Copy + Into<i128>]) -> Vec<ComparableElement<'static>> {
+        values.iter().map(|&value| ComparableElement::Integer(value.into())).collect()
     }
     match tensor.datatype() {
         DataType::Bool => integers(&contents.bool_contents),
@@ -85,9 +85,9 @@ fn listed<'a>(tensor: &Tensor, contents: &'a InferTensorContents) -> Vec<Element
         DataType::Int8 | DataType::Int16 | DataType::Int32 => integers(&contents.int_contents),
         DataType::Uint64 => integers(&contents.uint64_contents),
         DataType::Int64 => integers(&contents.int64_contents),
-        DataType::Fp32 => contents.fp32_contents.iter().copied().map(Element::float).collect(),
-        DataType::Fp64 => contents.fp64_contents.iter().copied().map(Element::float).collect(),
-        DataType::Bytes => contents.bytes_contents.iter().map(|bytes| Element::Bytes(bytes)).collect(),
+        DataType::Fp32 => contents.fp32_contents.iter().copied().map(ComparableElement::float).collect(),
+        DataType::Fp64 => contents.fp64_contents.iter().copied().map(ComparableElement::float).collect(),
+        DataType::Bytes => contents.bytes_contents.iter().map(|bytes| ComparableElement::Bytes(bytes)).collect(),
         DataType::Fp16 | DataType::Bf16 => unreachable!("they have no field"),
     }
 }

@@ -22,7 +22,7 @@ pub enum ProtobufEncoding {
 }
 
 /// The HTTP response to an inference request of the old API.
-pub struct InferReply {
+pub struct LegacyHttpInferReply {
     /// The value of the `NV-InferResponse` header.
     pub header: String,
     /// The body's chunks: the outputs' data, and then the encoded `InferResponseHeader`.
@@ -46,18 +46,18 @@ pub fn exchange(
     header: String,
     body: Bytes,
     format: ProtobufEncoding,
-    reply: impl FnOnce(Result<InferReply>) + Send + 'static,
+    reply: impl FnOnce(Result<LegacyHttpInferReply>) + Send + 'static,
 ) -> Result<impl FrontEndRequest> {
     let header = forward::from_json(descriptor("InferRequestHeader")?, &header)?.transcode_to().map_err(bug)?;
     let respond = move |outcome: Result<LegacyResponse>| reply(contain_panic(|| infer_reply(outcome?, format)));
     Ok(LegacyRequestAdapter::new(header, RawInputBytes::Concatenated(body), respond))
 }
 
-fn infer_reply((mut header, mut body): LegacyResponse, format: ProtobufEncoding) -> Result<InferReply> {
+fn infer_reply((mut header, mut body): LegacyResponse, format: ProtobufEncoding) -> Result<LegacyHttpInferReply> {
     body.push(write(&reflect("InferResponseHeader", &header)?, format)?.into());
     // The classes could outgrow an HTTP header, and clients read them from the body anyway.
     header.output.iter_mut().for_each(|output| output.batch_classes.clear());
-    Ok(InferReply { header: text::line(&reflect("InferResponseHeader", &header)?), body })
+    Ok(LegacyHttpInferReply { header: text::line(&reflect("InferResponseHeader", &header)?), body })
 }
 
 fn write(message: &DynamicMessage, format: ProtobufEncoding) -> Result<Vec<u8>> {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::{mem, vec};
 
-use nereid_engine::{FrontEndRequest, Model, ModelPlan, ResponseSink, TensorPlan};
+use nereid_engine::{FrontEndRequest, LoadedModelVersion, ModelPlan, StreamedResponseCallback, TensorPlan};
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, Shape, StringElementIter, Tensor, element_count, show_dims, show_shape};
 use nereid_wire::{
@@ -48,14 +48,14 @@ impl<R: FnOnce(Result<LegacyResponse>) + Send + 'static> FrontEndRequest for Leg
         }
     }
 
-    fn decode(&mut self, model: &Model) -> Result<Request> {
+    fn decode(&mut self, model: &LoadedModelVersion) -> Result<Request> {
         let plan = model.plan();
         let batched = plan.outputs.iter().map(|output| &output.tensor).filter(|tensor| is_batched(plan, tensor));
         self.batched = batched.map(|tensor| Arc::clone(&tensor.name)).collect();
         decode(&self.header, mem::replace(&mut self.payload, RawInputBytes::Concatenated(Bytes::new())), plan)
     }
 
-    fn response_sink(&mut self) -> Result<ResponseSink> {
+    fn response_sink(&mut self) -> Result<StreamedResponseCallback> {
         let problem = "the old API doesn't support models with decoupled transaction policy";
         Err(Error::unsupported(format!("{problem}; use generate_stream, the WebSocket or ModelStreamInfer")))
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use nereid_engine::{Engine, RequestTarget};
+use nereid_engine::{Engine, RequestTargetAndOrigin};
 use nereid_status::Result;
 use prost::Message;
 use prost_reflect::MethodDescriptor;
@@ -17,7 +17,7 @@ use super::request_status;
 use crate::codec::HasRawTensors;
 use crate::infer::{CancelOnDrop, text};
 use crate::server::ShutdownSignal;
-use crate::stream::{self, EventSender, RequestEvent};
+use crate::stream::{self, ReplyEventSender, StreamReplyEvent};
 use crate::{closing, forward};
 
 impl HasRawTensors for InferRequest {
@@ -46,9 +46,16 @@ impl Service {
     ) -> BoxStream<'static, Result<InferResponse, Status>> {
         let service = self.clone();
         let traceparent = text(call.metadata().as_ref(), "traceparent");
-        stream::serve(Arc::clone(&self.engine), call.into_inner(), shutdown, move |request, events: EventSender<_>| {
-            service.start(request, traceparent.clone(), move |response| events.post(RequestEvent::Ended(Ok(response))))
-        })
+        stream::serve(
+            Arc::clone(&self.engine),
+            call.into_inner(),
+            shutdown,
+            move |request, events: ReplyEventSender<_>| {
+                service.start(request, traceparent.clone(), move |response| {
+                    events.post(StreamReplyEvent::Ended(Ok(response)))
+                })
+            },
+        )
     }
 
     pub(crate) async fn forward(&self, method: MethodDescriptor, request: Bytes) -> Bytes {
@@ -76,7 +83,8 @@ impl Service {
         };
         let exchange = LegacyRequestAdapter::new(header, RawInputBytes::Separate(raw_input.into_iter()), respond);
         CancelOnDrop(
-            self.engine.infer(RequestTarget { model: model_name, version, protocol: "grpc", traceparent }, exchange),
+            self.engine
+                .infer(RequestTargetAndOrigin { model: model_name, version, protocol: "grpc", traceparent }, exchange),
         )
     }
 }

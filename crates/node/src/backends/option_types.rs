@@ -24,7 +24,7 @@ pub fn option_types() -> String {
 /// Declares a namespace that has `T` as `Root`, and every type that `T` uses.
 pub(super) fn declare<T: TS + 'static>(namespace: &str) -> String {
     let mut collector =
-        DeclarationCollector { config: Config::new().with_large_int("number"), declarations: BTreeSet::new() };
+        TsDeclarationCollector { config: Config::new().with_large_int("number"), declarations: BTreeSet::new() };
     collector.visit::<T>();
     let declarations = String::from_iter(collector.declarations);
     let root = T::name(&collector.config);
@@ -32,12 +32,12 @@ pub(super) fn declare<T: TS + 'static>(namespace: &str) -> String {
 }
 
 /// Collects the declarations of a type and of the types that it uses. No options type is recursive.
-struct DeclarationCollector {
+struct TsDeclarationCollector {
     config: Config,
     declarations: BTreeSet<String>,
 }
 
-impl TypeVisitor for DeclarationCollector {
+impl TypeVisitor for TsDeclarationCollector {
     fn visit<T: TS + 'static + ?Sized>(&mut self) {
         // Primitives and containers have no path, and need no declaration.
         if T::output_path().is_some() {

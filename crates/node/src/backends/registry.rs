@@ -26,7 +26,7 @@ pub(super) fn all() -> Vec<BackendEntryPoints> {
         BackendEntryPoints::new("identity", nereid_backend_identity::open),
         BackendEntryPoints::new("repeat", nereid_backend_identity::open_repeat),
         BackendEntryPoints::new("tokenizer", steps::open_tokenizer),
-        BackendEntryPoints::new("image", steps::open::<steps::ImageStep>),
+        BackendEntryPoints::new("image", steps::open::<steps::ImagePreprocessStep>),
         BackendEntryPoints::new("pooling", steps::open::<steps::PoolingStep>),
         BackendEntryPoints::new("classifier", steps::open::<steps::ClassifierStep>),
         BackendEntryPoints::new("entities", steps::open::<steps::EntityRecognitionStep>),

@@ -18,7 +18,7 @@ pub struct SequencePlan<'env> {
     pub fixes_rows: bool,
     pub flags: Vec<SequenceFlagInput<'env>>,
     pub id_input: Option<u32>,
-    pub states: Vec<SequenceStatePlan<'env>>,
+    pub states: Vec<ImplicitStatePlan<'env>>,
 }
 
 #[napi(object, object_to_js = false)]
@@ -31,7 +31,7 @@ pub struct SequenceFlagInput<'env> {
 }
 
 #[napi(object, object_to_js = false)]
-pub struct SequenceStatePlan<'env> {
+pub struct ImplicitStatePlan<'env> {
     pub input: u32,
     pub output: u32,
     pub initial: ConstantTensor<'env>,
@@ -48,10 +48,10 @@ impl SequencePlan<'_> {
             };
             Ok(engine::SequenceFlagInput { flag, input: input as usize, values: [off.convert()?, on.convert()?] })
         };
-        let state = |SequenceStatePlan { input, output, initial }| {
+        let state = |ImplicitStatePlan { input, output, initial }| {
             let initial =
                 initial.convert().map_err(|error| error.about(format!("initial state '{}'", initial.name)))?;
-            Ok(engine::SequenceStatePlan { input: input as usize, output: output as usize, initial })
+            Ok(engine::ImplicitStatePlan { input: input as usize, output: output as usize, initial })
         };
         Ok(engine::SequencePlan {
             policy: SequencePolicy {

@@ -5,16 +5,16 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use napi::Either;
-use nereid_backend::{HangAlert, HangDetector, PendingWork, ResponseSender, RuntimeUseRecord, TaskResponse};
+use nereid_backend::{HangDetector, HangSeverity, ModelThreadRecord, PendingWorkTimes, ResponseSender, TaskResponse};
 use nereid_status::{Error, Result};
 use parking_lot::{Condvar, Mutex};
 
-use super::{ScriptChannel, ScriptTaskNotice};
+use super::{JsTaskSender, TaskCancelOrAckNotice};
 
 /// How long requests wait for a thread that is being replaced, and an unload for one to finish.
 const OCCUPANT_TIMEOUT: Duration = Duration::from_secs(10);
 
-static SLOTS: Mutex<BTreeMap<u32, Weak<InstanceThreadSlot>>> = Mutex::new(BTreeMap::new());
+static SLOTS: Mutex<BTreeMap<u32, Weak<JsThreadSlot>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct ModelKey {
@@ -23,7 +23,7 @@ pub(crate) struct ModelKey {
     pub(crate) version: String,
 }
 
-pub(super) struct InstanceSettings {
+pub(super) struct JsInstanceSettings {
     pub(super) model: ModelKey,
     /// Whether the model keeps sequence state. Its requests then fail at once instead of waiting for a new thread.
     pub(super) is_stateful: bool,
@@ -33,29 +33,29 @@ pub(super) struct InstanceSettings {
     pub(super) hang_limit: Option<Duration>,
 }
 
-pub(crate) struct InstanceThreadSlot {
-    settings: InstanceSettings,
-    runtime_use: Arc<RuntimeUseRecord>,
+pub(crate) struct JsThreadSlot {
+    settings: JsInstanceSettings,
+    runtime_use: Arc<ModelThreadRecord>,
     state: Mutex<SlotState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
 struct SlotState {
-    occupant: Option<ScriptChannel>,
+    occupant: Option<JsTaskSender>,
     /// Counts the occupants, since a hung thread may end after its successor has come.
     generation: u64,
     /// Each unfinished task's sender, by task id. It is `None` while it is in use.
     senders: HashMap<u32, Option<ResponseSender>>,
-    pending: PendingWork,
+    pending: PendingWorkTimes,
     detector: Option<HangDetector>,
     is_closed: bool,
 }
 
-impl InstanceThreadSlot {
-    pub(super) fn new(id: u32, settings: InstanceSettings) -> Arc<Self> {
+impl JsThreadSlot {
+    pub(super) fn new(id: u32, settings: JsInstanceSettings) -> Arc<Self> {
         let state = SlotState { detector: settings.hang_limit.map(HangDetector::new), ..SlotState::default() };
-        let runtime_use = RuntimeUseRecord::new(&settings.model.name);
+        let runtime_use = ModelThreadRecord::new(&settings.model.name);
         let slot = Arc::new(Self { settings, runtime_use, state: Mutex::new(state), changed: Condvar::new() });
         let mut slots = SLOTS.lock();
         slots.retain(|_, slot| slot.strong_count() > 0);
@@ -89,7 +89,7 @@ impl InstanceThreadSlot {
     }
 
     /// Makes the calling thread the slot's occupant. Returns `None` if the model has been unloaded.
-    pub(super) fn occupy(self: Arc<Self>, occupant: ScriptChannel) -> Option<SlotOccupancyGuard> {
+    pub(super) fn occupy(self: Arc<Self>, occupant: JsTaskSender) -> Option<SlotOccupancyGuard> {
         let mut state = self.state.lock();
         if state.is_closed {
             return None;
@@ -110,7 +110,7 @@ impl InstanceThreadSlot {
     }
 
     /// Registers a task, and returns the occupant that is to run it. Fails the task if there is no occupant.
-    pub(super) fn begin(&self, id: u32, sender: ResponseSender, concurrency: usize) -> Option<ScriptChannel> {
+    pub(super) fn begin(&self, id: u32, sender: ResponseSender, concurrency: usize) -> Option<JsTaskSender> {
         let timeout = if self.settings.is_stateful { Duration::ZERO } else { OCCUPANT_TIMEOUT };
         let mut state = self.state.lock();
         self.changed.wait_while_for(&mut state, |state| state.occupant.is_none(), timeout);
@@ -142,7 +142,7 @@ impl InstanceThreadSlot {
         Ok(result)
     }
 
-    pub(super) fn note(&self, event: impl FnOnce(&mut PendingWork, Instant)) {
+    pub(super) fn note(&self, event: impl FnOnce(&mut PendingWorkTimes, Instant)) {
         event(&mut self.state.lock().pending, Instant::now());
     }
 
@@ -165,12 +165,12 @@ impl InstanceThreadSlot {
 
     /// Returns any alert, and when to check again. On a hang it fails the hung tasks. An occupant with its own thread
     /// also loses the slot, and its other tasks fail too.
-    pub(super) fn check_for_hang(&self, now: Instant) -> Option<(Option<HangAlert>, Instant)> {
+    pub(super) fn check_for_hang(&self, now: Instant) -> Option<(Option<HangSeverity>, Instant)> {
         let mut state = self.state.lock();
         let since = state.pending.oldest();
         let alert = state.detector.as_mut()?.check(since, now);
         let detector = state.detector?;
-        if alert != Some(HangAlert::Hung) {
+        if alert != Some(HangSeverity::Hung) {
             return Some((alert, detector.next_check(since, now)));
         }
         let (ids, occupant): (Vec<u32>, _) = if self.settings.has_own_thread {
@@ -183,7 +183,7 @@ impl InstanceThreadSlot {
         let next = detector.next_check(state.pending.oldest(), now);
         drop(state);
         for (occupant, &task) in occupant.iter().cycle().zip(&ids) {
-            occupant.send_part(Ok(Either::B(ScriptTaskNotice { task, is_cancelled: true })), None);
+            occupant.send_part(Ok(Either::B(TaskCancelOrAckNotice { task, is_cancelled: true })), None);
         }
         let error = Error::internal(self.hung_message());
         senders.into_iter().for_each(|sender| sender.finish(Err(error.clone())));
@@ -208,7 +208,7 @@ impl InstanceThreadSlot {
 
 /// A thread's hold on a slot. Dropping it leaves the slot empty.
 pub(crate) struct SlotOccupancyGuard {
-    slot: Arc<InstanceThreadSlot>,
+    slot: Arc<JsThreadSlot>,
     generation: u64,
 }
 

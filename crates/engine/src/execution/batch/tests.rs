@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use nereid_sched::{BatchPolicy, BatchPoll, Batcher, RequestInfo};
+use nereid_sched::{BatchPolicy, BatchPoll, DynamicBatcher, RequestBatchingInfo};
 use nereid_tensor::{DataType, push_string};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -111,14 +111,14 @@ proptest! {
     ) {
         let max_delay = Duration::from_millis(delay);
         let plan = echo_plan(BatchPolicy { max_batch_size, max_delay, priority_levels: 2, default_level: 2, ..BatchPolicy::default() }, layout);
-        let mut batcher = Batcher::new(plan.policy.clone());
+        let mut batcher = DynamicBatcher::new(plan.policy.clone());
         let mut now = Instant::now();
         let mut free_at = now;
         let mut answers = Vec::new();
         for (id, caller) in callers.iter().enumerate() {
             now += caller.gap;
             let request = validate(&plan, caller.tensors(id), &[]).unwrap();
-            let offer = RequestInfo { key: request.shape_key(&plan), rows: request.rows, row_size: 1, is_divisible: false, priority: caller.priority, timeout: None };
+            let offer = RequestBatchingInfo { key: request.shape_key(&plan), rows: request.rows, row_size: 1, is_divisible: false, priority: caller.priority, timeout: None };
             prop_assert!(batcher.push(now, offer, (id, request)).is_ok());
             if now >= free_at && let BatchPoll::Run(jobs) = batcher.poll(now) {
                 answers.extend(run(&plan, &jobs));

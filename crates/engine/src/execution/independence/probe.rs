@@ -9,7 +9,7 @@ use nereid_tensor::Tensor;
 use super::neighbours::{
     extreme, mild, negated, row_at, scattered, shortened, shortest_row, with_more_padding, with_tokens,
 };
-use super::tolerance::Tolerance;
+use super::tolerance::RoundingToleranceLevel;
 use crate::ModelPlan;
 use crate::execution::batch::{OutputTensors, RunBatchFn, assemble, divide};
 use crate::request::job::ValidRequest;
@@ -82,7 +82,7 @@ impl IndependenceProbe<'_> {
                 |cut: &Tensor| actual[index].as_ref().is_some_and(|it| it.shape().get(2..) == cut.shape().get(2..));
             expected[index] = expected[index].as_ref().and_then(cut).filter(is_comparable);
         }
-        match self.difference(&expected, &actual, Tolerance::Unpadded) {
+        match self.difference(&expected, &actual, RoundingToleranceLevel::Unpadded) {
             Some(output) => Err(IndependenceVerdict::Dependent(format!("output '{output}' changes without it"))),
             None => Ok(()),
         }
@@ -111,7 +111,9 @@ impl IndependenceProbe<'_> {
         let plan = self.plan;
         let alone = self.run(&[subject])?;
         let among_copies = self.beside(subject, subject)?;
-        if let Some(output) = among_copies.iter().find_map(|it| self.difference(&alone[0], it, Tolerance::OtherShape)) {
+        if let Some(output) =
+            among_copies.iter().find_map(|it| self.difference(&alone[0], it, RoundingToleranceLevel::OtherShape))
+        {
             return Err(
                 self.dependent_verdict(subject, format!("output '{output}' of a request is not the same in a batch"))
             );
@@ -147,7 +149,7 @@ impl IndependenceProbe<'_> {
         let mut attempts = 0;
         loop {
             let Some(outputs) = unless_inconclusive(self.beside(subject, neighbour))? else { return Ok(false) };
-            let differs = |(expected, actual)| self.difference(expected, actual, Tolerance::SameShape);
+            let differs = |(expected, actual)| self.difference(expected, actual, RoundingToleranceLevel::SameShape);
             let Some(output) = expected.iter().zip(&outputs).find_map(differs) else { return Ok(true) };
             attempts += 1;
             if attempts == ATTEMPTS {
@@ -172,7 +174,7 @@ impl IndependenceProbe<'_> {
     fn compare_padded(&mut self, short: &ValidRequest, long: &ValidRequest) -> ProbeResult<()> {
         let alone = self.run(&[short])?;
         let padded = self.run(&[short, long])?;
-        match self.difference(&alone[0], &padded[0], Tolerance::OtherShape) {
+        match self.difference(&alone[0], &padded[0], RoundingToleranceLevel::OtherShape) {
             Some(output) => {
                 Err(self.dependent_verdict(short, format!("output '{output}' of a request changes with its padding")))
             }
@@ -206,14 +208,21 @@ impl IndependenceProbe<'_> {
     /// fault.
     fn dependent_verdict(&mut self, subject: &ValidRequest, cause: String) -> IndependenceVerdict {
         let runs = self.run(&[subject]).and_then(|first| Ok((first, self.run(&[subject])?)));
-        let varies = runs.ok().and_then(|(first, second)| self.difference(&first[0], &second[0], Tolerance::SameShape));
+        let varies = runs
+            .ok()
+            .and_then(|(first, second)| self.difference(&first[0], &second[0], RoundingToleranceLevel::SameShape));
         IndependenceVerdict::Dependent(
             varies.map_or(cause, |output| format!("output '{output}' differs from one run to the next")),
         )
     }
 
     /// Names an output that differs by more than rounding.
-    fn difference(&self, expected: &OutputTensors, actual: &OutputTensors, tolerance: Tolerance) -> Option<String> {
+    fn difference(
+        &self,
+        expected: &OutputTensors,
+        actual: &OutputTensors,
+        tolerance: RoundingToleranceLevel,
+    ) -> Option<String> {
         let differs = |expected: &Tensor, actual| tolerance.is_exceeded(self.plan, expected, actual);
         let pairs = expected.iter().zip(actual).map(|(expected, actual)| expected.as_ref().zip(actual.as_ref()));
         let index =

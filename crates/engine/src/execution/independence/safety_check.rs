@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use nereid_backend::BatchOutput;
 use nereid_tensor::Tensor;
 
-use super::tolerance::Tolerance;
+use super::tolerance::RoundingToleranceLevel;
 use crate::execution::batch::{RunBatchFn, assemble, divide};
-use crate::request::job::Job;
+use crate::request::job::InferenceJob;
 use crate::{ModelPlan, RowProbeMode};
 
 /// Records which kinds of batch have matched their requests' lone runs. Equal requests cannot reveal every kind of
 /// mixing, so a batch of unequal ones is checked too, and so is the first batch with padding.
 #[derive(Default)]
-pub(crate) struct BatchSafetyCheck {
+pub(crate) struct PassedSafetyChecks {
     passed_any: AtomicBool,
     passed_unequal: AtomicBool,
     passed_padded: AtomicBool,
@@ -23,9 +23,9 @@ pub(crate) struct BatchSafetyCheck {
     most_rows: AtomicUsize,
 }
 
-impl BatchSafetyCheck {
+impl PassedSafetyChecks {
     /// Whether this batch is of a kind that has not passed the check yet.
-    pub(crate) fn is_due(&self, plan: &ModelPlan, jobs: &[Job]) -> bool {
+    pub(crate) fn is_due(&self, plan: &ModelPlan, jobs: &[InferenceJob]) -> bool {
         let is_new = || !self.passed_unequal.load(Relaxed) && (!self.passed_any.load(Relaxed) || are_unequal(jobs));
         let is_first_padded = || !self.passed_padded.load(Relaxed) && most_padded(plan, jobs).is_some();
         let is_largest = || plan.row_probe == RowProbeMode::Decides && rows(jobs) > self.most_rows.load(Relaxed);
@@ -38,7 +38,7 @@ impl BatchSafetyCheck {
         &self,
         plan: &ModelPlan,
         run_batch: &mut RunBatchFn,
-        jobs: &[Job],
+        jobs: &[InferenceJob],
         together: &BatchOutput,
     ) -> Option<String> {
         let requests: Vec<_> = jobs.iter().map(|job| &job.request).collect();
@@ -64,17 +64,17 @@ impl BatchSafetyCheck {
     }
 }
 
-fn rows(jobs: &[Job]) -> usize {
+fn rows(jobs: &[InferenceJob]) -> usize {
     jobs.iter().map(|job| job.request.rows).sum()
 }
 
-fn most_padded(plan: &ModelPlan, jobs: &[Job]) -> Option<usize> {
+fn most_padded(plan: &ModelPlan, jobs: &[InferenceJob]) -> Option<usize> {
     let lengths = || jobs.iter().map(|job| job.request.length(plan));
     let shortest = lengths().min().filter(|&shortest| Some(shortest) != lengths().max())?;
     lengths().position(|length| length == shortest)
 }
 
-fn are_unequal(jobs: &[Job]) -> bool {
+fn are_unequal(jobs: &[InferenceJob]) -> bool {
     jobs.first().map(|job| &job.request.inputs) != jobs.last().map(|job| &job.request.inputs)
 }
 
@@ -88,6 +88,10 @@ fn differs(plan: &ModelPlan, alone: &Tensor, other: &Tensor) -> bool {
     if alone.element_count() != other.element_count() {
         return alone.shape().first() != other.shape().first();
     }
-    let tolerance = if plan.row_probe == RowProbeMode::Decides { Tolerance::OtherShape } else { Tolerance::Loose };
+    let tolerance = if plan.row_probe == RowProbeMode::Decides {
+        RoundingToleranceLevel::OtherShape
+    } else {
+        RoundingToleranceLevel::Loose
+    };
     tolerance.is_exceeded(plan, alone, other)
 }

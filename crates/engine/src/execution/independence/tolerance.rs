@@ -6,7 +6,7 @@ use crate::ModelPlan;
 
 /// How large a difference between two runs is put down to rounding.
 #[derive(Clone, Copy)]
-pub(super) enum Tolerance {
+pub(super) enum RoundingToleranceLevel {
     /// The tightest tolerance, for two batches of one shape, which run the same kernels.
     SameShape,
     /// For batches of different shapes. They run different kernels, which on a GPU may compute FP32 in fewer bits.
@@ -18,7 +18,7 @@ pub(super) enum Tolerance {
     Loose,
 }
 
-impl Tolerance {
+impl RoundingToleranceLevel {
     /// Whether two tensors differ by more than this tolerance. For integers, it is the fraction of elements that may
     /// differ, since a near tie can flip an argmax.
     pub(super) fn is_exceeded(self, plan: &ModelPlan, expected: &Tensor, actual: &Tensor) -> bool {

@@ -10,8 +10,8 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::execution::batch::{assemble, divide, respond};
 use crate::request::validate::validate;
-use crate::scheduling::scheduler::Scheduler;
-use crate::{CallerHandle, InputPlan, InputStacking, OutputSplitMode, TensorPlan, TokenInputsPlan};
+use crate::scheduling::scheduler::BatchScheduler;
+use crate::{CallerContext, InputPlan, InputStacking, OutputSplitMode, TensorPlan, TokenInputIndices};
 
 /// A model whose one output is its input `ids`.
 fn echo_plan(max_batch_size: usize, max_work: usize) -> ModelPlan {
@@ -33,7 +33,7 @@ fn echo_plan(max_batch_size: usize, max_work: usize) -> ModelPlan {
         outputs: vec![OutputPlan { tensor: tensor("echo"), labels: Vec::new(), division, is_per_token: true }],
         policy: BatchPolicy { max_batch_size, max_work: Some(max_work), ..BatchPolicy::default() },
         length_bounds: vec![4, 8, 16],
-        tokens: Some(TokenInputsPlan { inputs: vec![0, 1], mask: 1 }),
+        tokens: Some(TokenInputIndices { inputs: vec![0, 1], mask: 1 }),
         ..ModelPlan::default()
     }
 }
@@ -47,15 +47,15 @@ fn padded_ids(caller: usize, lengths: &[usize]) -> Tensor {
         .unwrap()
 }
 
-fn job(plan: &ModelPlan, ids: Tensor, now: Instant) -> Job {
+fn job(plan: &ModelPlan, ids: Tensor, now: Instant) -> InferenceJob {
     let mask = ids.map_naturals(|id| id.min(1)).unwrap();
     let mut request = validate(plan, vec![("ids".into(), ids), ("mask".into(), mask)], &[]).unwrap();
     request.outputs[0].ignores_padding = true;
-    Job::new(request, CallerHandle::new(drop), now)
+    InferenceJob::new(request, CallerContext::new(drop), now)
 }
 
 /// Runs a batch of parts, checks it against the limits, and replies to them.
-fn run(plan: &ModelPlan, parts: Vec<Job>) {
+fn run(plan: &ModelPlan, parts: Vec<InferenceJob>) {
     let requests: Vec<_> = parts.iter().map(|part| &part.request).collect();
     let ids = assemble(plan, &requests, 0).inputs.swap_remove(0).unwrap().into_tensor().unwrap();
     let rows = ids.shape()[0];
@@ -80,11 +80,11 @@ proptest! {
         batch_times in prop::collection::vec(1..6_u64, 1..4),
     ) {
         let plan = Arc::new(echo_plan(max_rows, max_work));
-        let mut scheduler = Scheduler::new(Arc::clone(&plan), batch_times.len(), 0);
+        let mut scheduler = BatchScheduler::new(Arc::clone(&plan), batch_times.len(), 0);
         let (report, answers) = mpsc::channel();
         let start = Instant::now();
         // Each instance has its own speed, so that parts end out of order.
-        let mut running: Vec<Option<(u64, Vec<Job>)>> = batch_times.iter().map(|_| None).collect();
+        let mut running: Vec<Option<(u64, Vec<InferenceJob>)>> = batch_times.iter().map(|_| None).collect();
         for tick in 0.. {
             let now = start + Duration::from_millis(tick);
             for (caller, (_, lengths)) in callers.iter().enumerate().filter(|(_, (at, _))| *at == tick) {
@@ -98,12 +98,12 @@ proptest! {
                     let (parts, wholes): (Vec<_>, Vec<_>) = jobs.into_iter().partition(|job| job.request.is_part());
                     for whole in wholes {
                         let lengths = whole.request.unpadded_tokens(&plan).unwrap();
-                        let groups = partition(&lengths, PartLimits { max_rows, max_work, max_padding });
+                        let groups = partition(&lengths, RequestPartLimits { max_rows, max_work, max_padding });
                         let report = report.clone();
-                        let on_joined = move |whole: Job, joined: Result<JoinedOutputs, _>| {
+                        let on_joined = move |whole: InferenceJob, joined: Result<JoinedOutputs, _>| {
                             drop(report.send((whole.request.inputs[0].clone(), joined.ok().map(|it| it.outputs))));
                         };
-                        scheduler.push_parts(split(&plan, whole, groups, &ResponseBudget::new(usize::MAX), on_joined));
+                        scheduler.push_parts(split(&plan, whole, groups, &UnreadResponseBudget::new(usize::MAX), on_joined));
                     }
                     *batch = (!parts.is_empty()).then_some((tick + batch_times[instance], parts));
                 }

@@ -7,55 +7,55 @@ use nereid_sched::{BatchCloseReason, BatchPoll};
 use nereid_status::Error;
 use parking_lot::{Condvar, MutexGuard};
 
-use super::{Queue, QueueState};
-use crate::request::job::Job;
-use crate::scheduling::rate_limiter::RateLimitHandle;
+use super::{ModelQueue, QueueState};
+use crate::request::job::InferenceJob;
+use crate::scheduling::rate_limiter::RateLimiterRegistration;
 use crate::{FailureReason, MIN_COUNTED_RESPONSE_BYTES};
 
 /// What a queue tracks for one instance: its batches in flight, their limit, and its rate limiter handle.
-pub(crate) struct InstanceSlot {
+pub(crate) struct InstanceCapacity {
     index: usize,
     /// The number of the instance's unfinished batches. It changes only under the queue's lock.
     in_flight: AtomicUsize,
     /// The most batches that the instance may have in flight.
     depth: usize,
-    rate_limit: Option<RateLimitHandle>,
+    rate_limit: Option<RateLimiterRegistration>,
 }
 
-impl InstanceSlot {
-    pub(crate) fn new(index: usize, depth: usize, rate_limit: Option<RateLimitHandle>) -> Self {
+impl InstanceCapacity {
+    pub(crate) fn new(index: usize, depth: usize, rate_limit: Option<RateLimiterRegistration>) -> Self {
         // The rate limiter grants resources for one batch at a time.
         Self { index, in_flight: AtomicUsize::new(0), depth: if rate_limit.is_some() { 1 } else { depth }, rate_limit }
     }
 }
 
 /// The jobs that an instance has taken from its queue.
-pub(crate) struct TakenBatch {
-    pub(crate) jobs: Vec<Job>,
+pub(crate) struct DequeuedJobs {
+    pub(crate) jobs: Vec<InferenceJob>,
     /// Why the batch has no more jobs. `None` for sequences and reruns, which the statistics leave out.
     pub(crate) close_reason: Option<BatchCloseReason>,
 }
 
 /// The size of a batch that ran, as its rows times their size, and how long it took.
 #[derive(Clone, Copy)]
-pub(crate) struct BatchCost {
+pub(crate) struct BatchWorkAndTime {
     pub(crate) work: usize,
     pub(crate) time: Duration,
 }
 
 /// What an instance that asks for a batch should do.
 pub(super) enum BatchOrWait<'a> {
-    Run(TakenBatch),
+    Run(DequeuedJobs),
     /// Wait to be woken, but no longer than until the given time.
     Wait(&'a Condvar, Option<Instant>),
     /// End, since the queue is closed and nothing is queued or running.
     Drained,
 }
 
-impl Queue {
-    /// Waits for a batch, which the instance must later report with [`Queue::finish_batch`]. Returns `None` once the
-    /// queue is closed and drained.
-    pub(crate) fn next_batch(&self, instance_slot: &InstanceSlot) -> Option<TakenBatch> {
+impl ModelQueue {
+    /// Waits for a batch, which the instance must later report with [`ModelQueue::finish_batch`]. Returns `None` once
+    /// the queue is closed and drained.
+    pub(crate) fn next_batch(&self, instance_slot: &InstanceCapacity) -> Option<DequeuedJobs> {
         let mut state = self.lock_for_batch();
         loop {
             match self.poll_batch(&mut state, instance_slot) {
@@ -79,7 +79,7 @@ impl Queue {
     pub(super) fn poll_batch(
         &self,
         state: &mut MutexGuard<QueueState>,
-        InstanceSlot { index, in_flight, depth, rate_limit }: &InstanceSlot,
+        InstanceCapacity { index, in_flight, depth, rate_limit }: &InstanceCapacity,
     ) -> BatchOrWait<'_> {
         loop {
             let now = Instant::now();
@@ -121,7 +121,7 @@ impl Queue {
                         self.wake_one();
                     }
                     let close_reason = state.scheduler.last_close_reason().filter(|_| !jobs[0].is_rerun);
-                    BatchOrWait::Run(TakenBatch { jobs, close_reason })
+                    BatchOrWait::Run(DequeuedJobs { jobs, close_reason })
                 }
                 // Instances stay until no batch is running, since one that fails puts its requests back as reruns.
                 BatchPoll::Wait(None) if state.closed && state.running + state.scheduler.len() == 0 => {
@@ -135,18 +135,23 @@ impl Queue {
 
     /// Records that a batch has ended. Its jobs have been replied to, except for `reruns`, which are queued to run
     /// alone.
-    pub(crate) fn finish_batch(&self, instance_slot: &InstanceSlot, reruns: Vec<Job>, cost: Option<BatchCost>) {
+    pub(crate) fn finish_batch(
+        &self,
+        instance_slot: &InstanceCapacity,
+        reruns: Vec<InferenceJob>,
+        cost: Option<BatchWorkAndTime>,
+    ) {
         let mut state = self.state.lock();
         state.running -= 1;
         instance_slot.in_flight.fetch_sub(1, Relaxed);
-        if let Some(BatchCost { work, time }) = cost {
+        if let Some(BatchWorkAndTime { work, time }) = cost {
             state.scheduler.record_run(work, time);
             self.max_work.store(state.scheduler.max_work(), Relaxed);
         }
         if state.closed || !reruns.is_empty() {
-            state
-                .reruns
-                .extend(reruns.into_iter().filter(|job| !job.is_filler).map(|job| Job { is_rerun: true, ..job }));
+            state.reruns.extend(
+                reruns.into_iter().filter(|job| !job.is_filler).map(|job| InferenceJob { is_rerun: true, ..job }),
+            );
             self.wake_all();
         }
         if let Some(rate_limit) = &instance_slot.rate_limit {
@@ -157,12 +162,12 @@ impl Queue {
     }
 
     /// Queues a request to run again alone and whole, apart from the end of a batch.
-    pub(crate) fn rerun(&self, job: Job) {
-        self.state.lock().reruns.push_back(Job { is_rerun: true, ..job });
+    pub(crate) fn rerun(&self, job: InferenceJob) {
+        self.state.lock().reruns.push_back(InferenceJob { is_rerun: true, ..job });
         self.wake_all();
     }
 
-    /// Keeps the instances alive until each of `count` tasks has called [`Queue::close_task`].
+    /// Keeps the instances alive until each of `count` tasks has called [`ModelQueue::close_task`].
     pub(crate) fn open_tasks(&self, count: usize) {
         self.state.lock().running += count;
     }

@@ -4,16 +4,16 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::Queue;
-use super::batches::{BatchOrWait, TakenBatch};
+use super::ModelQueue;
+use super::batches::{BatchOrWait, DequeuedJobs};
 use crate::execution::instance::ServingInstance;
 
 /// The idle instances of a model that runs on the thread pool.
 #[derive(Default)]
-pub(crate) struct IdleInstances(Mutex<IdleState>);
+pub(crate) struct IdleInstances(Mutex<IdleInstancesState>);
 
 #[derive(Default)]
-struct IdleState {
+struct IdleInstancesState {
     instances: Vec<ServingInstance>,
     /// Whether an instance has been handed to the pool and has not looked at the queue yet.
     is_waking: bool,
@@ -29,7 +29,7 @@ impl IdleInstances {
     }
 }
 
-impl Queue {
+impl ModelQueue {
     /// Hands an idle instance to the pool, unless one is already on its way.
     pub(super) fn wake_idle_instance(&self) {
         let mut idle = self.idle_pool_instances.0.lock();
@@ -57,7 +57,7 @@ impl Queue {
 
     /// Gives `instance` back with a batch to run. If there is none, the instance is kept as idle, or ended if the queue
     /// is closed and drained.
-    pub(crate) fn next_batch_or_idle(&self, instance: ServingInstance) -> Option<(ServingInstance, TakenBatch)> {
+    pub(crate) fn next_batch_or_idle(&self, instance: ServingInstance) -> Option<(ServingInstance, DequeuedJobs)> {
         let mut state = self.lock_for_batch();
         match self.poll_batch(&mut state, &instance.slot) {
             BatchOrWait::Run(batch) => Some((instance, batch)),

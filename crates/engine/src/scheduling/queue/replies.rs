@@ -3,22 +3,22 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use nereid_status::{Code, Error, Result};
+use nereid_status::{Error, ErrorCode, Result};
 use nereid_wire::Response;
 use parking_lot::MutexGuard;
 
-use super::{Queue, QueueState};
+use super::{ModelQueue, QueueState};
 use crate::FailureReason;
-use crate::request::job::Job;
+use crate::request::job::InferenceJob;
 use crate::scheduling::scheduler::Rejection;
 
-impl Queue {
+impl ModelQueue {
     /// Replies to a request that ran or hit the cache, after all earlier ones if the model preserves ordering.
-    pub(crate) fn reply(self: &Arc<Self>, job: Job, outcome: Result<Response>) {
+    pub(crate) fn reply(self: &Arc<Self>, job: InferenceJob, outcome: Result<Response>) {
         if let (Ok(response), false) = (&outcome, job.request.is_part()) {
             self.last_response_bytes.store(response.byte_size(), Relaxed);
         }
-        let Job { caller, reply_position, slot, next_state, .. } = job;
+        let InferenceJob { caller, reply_position, slot, next_state, .. } = job;
         if let Some(reply_position) = reply_position {
             let mut state = self.state.lock();
             state.replies.finish(reply_position, (caller, outcome));
@@ -34,8 +34,8 @@ impl Queue {
     }
 
     /// Counts and replies to a request that the model could not run.
-    pub(crate) fn fail(self: &Arc<Self>, job: Job, error: Error) {
-        let is_cancelled = error.code == Code::Cancelled;
+    pub(crate) fn fail(self: &Arc<Self>, job: InferenceJob, error: Error) {
+        let is_cancelled = error.code == ErrorCode::Cancelled;
         job.request.count_failure(
             &mut self.stats.lock(),
             if is_cancelled { FailureReason::Cancelled } else { FailureReason::Model },
@@ -45,7 +45,7 @@ impl Queue {
     }
 
     /// Fails requests that did not run to their end. Their replies skip the ordering, since a rejection is useful only at once.
-    pub(crate) fn reject(&self, jobs: impl IntoIterator<Item = Job>, (fault, error): &Rejection) {
+    pub(crate) fn reject(&self, jobs: impl IntoIterator<Item = InferenceJob>, (fault, error): &Rejection) {
         for job in jobs {
             job.request.count_failure(&mut self.stats.lock(), *fault, job.arrived.elapsed());
             job.caller.reply(Err(error.clone()));
