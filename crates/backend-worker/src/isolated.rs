@@ -6,9 +6,7 @@ use nereid_backend::{ConfiguredTensors, HandlerAsInstance, Instance, ModelInstan
 use nereid_status::{Error, Result};
 use serde::de::DeserializeOwned;
 
-use crate::launcher::{
-    PrepareWorkerFn, WorkerErrorPhrases, WorkerLauncher, WorkerStartError, abort_start, greet, step,
-};
+use crate::launcher::{PrepareWorkerFn, StartError, WorkerErrorPhrases, WorkerLauncher, abort_start, greet, step};
 use crate::message::{BindReply, OpenReply, PackedConfiguredTensors, ToWorker};
 use crate::pool::{ModelWorkerPool, WorkerBackedInstance};
 use crate::worker::WorkerHandle;
@@ -29,8 +27,8 @@ pub fn open(host: &Arc<EngineWideWorkerState>, options: LaunchOptions, spec: Str
     let io = Arc::new(OnceLock::new());
     Ok(match start_all(WorkerLauncher::new(host, options, &TERMS)?, spec, Arc::clone(&io)) {
         Ok((instances, opened)) => OpenOutcome::Open(Box::new(UnconfiguredWorkers { instances, io }), opened.report),
-        Err(WorkerStartError::Failed(problem)) => OpenOutcome::Failed(problem.to_string()),
-        Err(WorkerStartError::Unusable(why)) => {
+        Err(StartError::Failed(problem)) => OpenOutcome::Failed(problem.to_string()),
+        Err(StartError::Unusable(why)) => {
             return Err(Error::internal(format!("its worker process cannot run: {why}")));
         }
     })
@@ -41,7 +39,7 @@ fn start_all(
     mut launcher: WorkerLauncher,
     spec: String,
     io: Arc<OnceLock<PackedConfiguredTensors>>,
-) -> Result<(Vec<WorkerBackedInstance>, OpenReply), WorkerStartError> {
+) -> Result<(Vec<WorkerBackedInstance>, OpenReply), StartError> {
     // The first worker opens alone: it may build a bridge or an engine that all use, and it reports the instance count.
     let first = launcher.launch(0)?;
     let opened = open_in(&first, &spec, 0)?;
@@ -51,7 +49,7 @@ fn start_all(
     let prepare: PrepareWorkerFn = Box::new(move |worker, instance| {
         if open_in(worker, &spec, instance)?.tensors != tensors {
             let problem = "its files now declare other tensors than when it loaded; put them back, or load it again";
-            return Err(abort_start(worker, WorkerStartError::with_message(problem.into())));
+            return Err(abort_start(worker, StartError::with_message(problem.into())));
         }
         io.get().map_or(Ok(()), |io| bind(worker, io).map(drop))
     });
@@ -59,18 +57,18 @@ fn start_all(
     Ok((ModelWorkerPool::instances(launcher, prepare, workers, false), opened))
 }
 
-fn open_in(worker: &WorkerHandle, spec: &str, instance: usize) -> Result<OpenReply, WorkerStartError> {
+fn open_in(worker: &WorkerHandle, spec: &str, instance: usize) -> Result<OpenReply, StartError> {
     greet(worker)?;
     ask(worker, ToWorker::Open { spec: spec.into(), instance })
 }
 
-fn bind(worker: &WorkerHandle, io: &PackedConfiguredTensors) -> Result<BindReply, WorkerStartError> {
+fn bind(worker: &WorkerHandle, io: &PackedConfiguredTensors) -> Result<BindReply, StartError> {
     ask(worker, ToWorker::Bind { io: io.clone() })
 }
 
-fn ask<Reply: DeserializeOwned>(worker: &WorkerHandle, command: ToWorker) -> Result<Reply, WorkerStartError> {
+fn ask<Reply: DeserializeOwned>(worker: &WorkerHandle, command: ToWorker) -> Result<Reply, StartError> {
     serde_json::from_value(step(worker, "the load", command)?).map_err(|error| {
-        abort_start(worker, WorkerStartError::with_message(format!("the worker's reply cannot be read: {error}")))
+        abort_start(worker, StartError::with_message(format!("the worker's reply cannot be read: {error}")))
     })
 }
 

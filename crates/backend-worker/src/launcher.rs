@@ -36,14 +36,14 @@ pub(crate) struct WorkerErrorPhrases {
 }
 
 /// Why a worker did not start.
-pub(crate) enum WorkerStartError {
+pub(crate) enum StartError {
     /// The program cannot run any model, for the given reason.
     Unusable(String),
     /// This model failed to start. The value is the worker's error, with at least a `message`.
     Failed(Value),
 }
 
-impl WorkerStartError {
+impl StartError {
     pub(crate) fn with_message(message: String) -> Self {
         Self::Failed(json!({ "message": message }))
     }
@@ -57,7 +57,7 @@ impl WorkerStartError {
 }
 
 /// Takes a newly launched worker through the steps that make it ready to serve. On failure, the worker has been killed.
-pub(crate) type PrepareWorkerFn = Box<dyn Fn(&WorkerHandle, usize) -> Result<(), WorkerStartError> + Send + Sync>;
+pub(crate) type PrepareWorkerFn = Box<dyn Fn(&WorkerHandle, usize) -> Result<(), StartError> + Send + Sync>;
 
 /// What is needed to start a worker process for one model.
 pub(crate) struct WorkerLauncher {
@@ -87,17 +87,17 @@ impl WorkerLauncher {
         Arc::new(move |level, text| log(level, &format!("{label}: {text}")))
     }
 
-    pub(crate) fn launch(&self, instance: usize) -> Result<Arc<WorkerHandle>, WorkerStartError> {
-        WorkerHandle::launch(self, self.log(instance)).map_err(|error| WorkerStartError::Unusable(error.message))
+    pub(crate) fn launch(&self, instance: usize) -> Result<Arc<WorkerHandle>, StartError> {
+        WorkerHandle::launch(self, self.log(instance)).map_err(|error| StartError::Unusable(error.message))
     }
 
     /// Starts the other instances' workers, while `finish` completes the first's start. If any fails, all are stopped.
     pub(crate) fn start_rest(
         &self,
         first: Arc<WorkerHandle>,
-        finish: impl FnOnce(&WorkerHandle) -> Result<(), WorkerStartError>,
+        finish: impl FnOnce(&WorkerHandle) -> Result<(), StartError>,
         prepare: &PrepareWorkerFn,
-    ) -> Result<Vec<Arc<WorkerHandle>>, WorkerStartError> {
+    ) -> Result<Vec<Arc<WorkerHandle>>, StartError> {
         let start = |instance| self.launch(instance).and_then(|worker| prepare(&worker, instance).map(|()| worker));
         let started: Vec<_> = thread::scope(|scope| {
             let others: Vec<_> = (1..self.options.instances).map(|index| scope.spawn(move || start(index))).collect();
@@ -114,28 +114,26 @@ impl WorkerLauncher {
 }
 
 /// Checks that a worker responds at all, which tells a broken program from a model that fails to load.
-pub(crate) fn greet(worker: &WorkerHandle) -> Result<(), WorkerStartError> {
+pub(crate) fn greet(worker: &WorkerHandle) -> Result<(), StartError> {
     if worker.command(ToWorker::Greet, Duration::MAX).is_some() {
         return Ok(());
     }
     let exit = worker.wait();
     let last_line = Some(exit.last_error_line.clone()).filter(|line| !line.is_empty());
-    Err(WorkerStartError::Unusable(last_line.unwrap_or_else(|| format!("it {} at once", exit.how))))
+    Err(StartError::Unusable(last_line.unwrap_or_else(|| format!("it {} at once", exit.how))))
 }
 
 /// Sends one startup command and waits for its result. If it fails, the worker has exited when this returns.
-pub(crate) fn step(worker: &WorkerHandle, title: &str, command: ToWorker) -> Result<Value, WorkerStartError> {
+pub(crate) fn step(worker: &WorkerHandle, title: &str, command: ToWorker) -> Result<Value, StartError> {
     let error = match worker.command(command, Duration::MAX) {
         Some(Ok(value)) => return Ok(value),
-        Some(Err(problem)) => WorkerStartError::Failed(problem),
-        None => {
-            WorkerStartError::with_message(format!("the {} {} during {title}", worker.terms.process, worker.wait().how))
-        }
+        Some(Err(problem)) => StartError::Failed(problem),
+        None => StartError::with_message(format!("the {} {} during {title}", worker.terms.process, worker.wait().how)),
     };
     Err(abort_start(worker, error))
 }
 
-pub(crate) fn abort_start(worker: &WorkerHandle, error: WorkerStartError) -> WorkerStartError {
+pub(crate) fn abort_start(worker: &WorkerHandle, error: StartError) -> StartError {
     worker.kill("failed to start");
     worker.wait();
     error

@@ -9,7 +9,7 @@ use nereid_backend::{HangDetector, LogSeverity, RequestHandler, RequestTask, spa
 use nereid_status::{Error, Result, contain_panic};
 use parking_lot::{Condvar, Mutex};
 
-use crate::launcher::{PrepareWorkerFn, WorkerLauncher, WorkerStartError};
+use crate::launcher::{PrepareWorkerFn, StartError, WorkerLauncher};
 use crate::message::ToWorker;
 use crate::worker::WorkerHandle;
 
@@ -106,7 +106,7 @@ impl ModelWorkerPool {
         }
         let ask = |worker: &Arc<WorkerHandle>| match worker.command(ToWorker::IsReady, READY_TIMEOUT) {
             Some(Ok(is_ready)) => (is_ready != true).then(|| "its `is_ready` returned False".into()),
-            Some(Err(problem)) => Some(WorkerStartError::Failed(problem).message()),
+            Some(Err(problem)) => Some(StartError::Failed(problem).message()),
             None => Some(format!("its `is_ready` gave no answer within {READY_TIMEOUT:?}")),
         };
         workers.iter().filter(|_| self.has_is_ready).find_map(ask)
@@ -205,7 +205,7 @@ impl ModelWorkerPool {
     }
 
     /// Waits for `delay`, then starts a new worker. Returns early if the instance is stopped.
-    fn restart(&self, index: usize, delay: Duration) -> Result<(), WorkerStartError> {
+    fn restart(&self, index: usize, delay: Duration) -> Result<(), StartError> {
         let mut slots = self.slots.lock();
         self.changed.wait_while_for(&mut slots, |slots| slots[index].phase != WorkerPhase::Stopped, delay);
         if slots[index].phase == WorkerPhase::Stopped {

@@ -7,7 +7,7 @@ use nereid_backend::{ConfiguredTensors, ModelInstances, OpenedModel, RequestHand
 use nereid_status::Result;
 use serde_json::Value;
 
-use crate::launcher::{PrepareWorkerFn, WorkerErrorPhrases, WorkerLauncher, WorkerStartError, greet, step};
+use crate::launcher::{PrepareWorkerFn, StartError, WorkerErrorPhrases, WorkerLauncher, greet, step};
 use crate::message::ToWorker;
 use crate::pool::{ModelWorkerPool, WorkerBackedInstance};
 use crate::worker::WorkerHandle;
@@ -50,8 +50,8 @@ pub fn open(
     Ok(match start_all(WorkerLauncher::new(host, options, &TERMS)?, &steps) {
         Ok(StartOutcome::Instances(instances)) => OpenOutcome::Open(Box::new(InitializedWorkers(instances))),
         Ok(StartOutcome::Completed(config)) => OpenOutcome::Completed(config),
-        Err(WorkerStartError::Unusable(why)) => OpenOutcome::Unusable(why),
-        Err(WorkerStartError::Failed(problem)) => OpenOutcome::Failed(problem.to_string()),
+        Err(StartError::Unusable(why)) => OpenOutcome::Unusable(why),
+        Err(StartError::Failed(problem)) => OpenOutcome::Failed(problem.to_string()),
     })
 }
 
@@ -71,13 +71,13 @@ struct PythonModelStarter {
 
 impl PythonModelStarter {
     /// Imports the model in `worker`, and returns which of the optional methods it defines.
-    fn import(&self, worker: &WorkerHandle) -> Result<Value, WorkerStartError> {
+    fn import(&self, worker: &WorkerHandle) -> Result<Value, StartError> {
         greet(worker)?;
         let [name, folder, file] = [&self.name, &self.model.folder, &self.model.file].map(String::clone);
         step(worker, "the import", ToWorker::Import { name, folder, file })
     }
 
-    fn initialize(&self, worker: &WorkerHandle, instance: usize) -> Result<(), WorkerStartError> {
+    fn initialize(&self, worker: &WorkerHandle, instance: usize) -> Result<(), StartError> {
         step(worker, "`initialize`", ToWorker::Initialize { args: self.model.args[instance].clone() }).map(drop)
     }
 }
@@ -87,7 +87,7 @@ enum StartOutcome {
     Completed(String),
 }
 
-fn start_all(launcher: WorkerLauncher, steps: &Arc<PythonModelStarter>) -> Result<StartOutcome, WorkerStartError> {
+fn start_all(launcher: WorkerLauncher, steps: &Arc<PythonModelStarter>) -> Result<StartOutcome, StartError> {
     // The first worker imports alone, since a model may download its files on import. Unless it has a config to
     // complete, that worker goes on to serve, which saves an import.
     let first = launcher.launch(0)?;

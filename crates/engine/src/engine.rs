@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use crate::activity::ActivityCounter;
 use crate::request::offload::CodecThreadPool;
 use crate::{
-    AdmissionLimits, BackendOrEnsemble, EngineWideResources, FailureReason, LatencyMetricSettings, LoadedModelVersion,
+    AdmissionLimits, BackendOrEnsemble, EngineShared, FailureReason, LatencyMetricSettings, LoadedModelVersion,
     ModelCatalog, ModelPlan, ModelVersionStats, QueueMemoryReservation, RequestTrace, TraceSampler, WarmupSample,
 };
 
@@ -62,7 +62,7 @@ pub struct EngineSettings {
 /// The inference engine of one server, shared by all its front ends.
 pub struct Engine {
     pub catalog: ModelCatalog,
-    pub shared: Arc<EngineWideResources>,
+    pub shared: Arc<EngineShared>,
     pub gpus: GpuRegistry,
     pub tracer: TraceSampler,
     pub control_plane: Arc<dyn ControlPlane>,
@@ -97,7 +97,7 @@ impl Engine {
     pub fn new(settings: EngineSettings, control_plane: Arc<dyn ControlPlane>, log: LogCallback) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             catalog: ModelCatalog::default(),
-            shared: EngineWideResources::new(&settings, Arc::clone(&log))?,
+            shared: EngineShared::new(&settings, Arc::clone(&log))?,
             gpus: GpuRegistry::new(settings.pools, log),
             tracer: TraceSampler::default(),
             control_plane,

@@ -36,7 +36,7 @@ pub use request::shared_memory::{RegionInfo, RegionSource, SharedMemoryRegions};
 pub use request::tokens::TokenInputIndices;
 pub use scheduling::sequence::{ImplicitStatePlan, SequenceFlag, SequenceFlagInput, SequencePlan};
 pub use scheduling::wakeups::DeferredWakeups;
-pub use shared::EngineWideResources;
+pub use shared::EngineShared;
 pub use telemetry::stats::{
     ComputeStats, CountAndDuration, FailureReason, Histogram, ModelVersionStats, RequestDurations,
 };

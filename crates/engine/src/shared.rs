@@ -7,20 +7,20 @@ use parking_lot::Mutex;
 
 use crate::execution::thread_pool::InstanceThreadPool;
 use crate::request::cache::ResponseCache;
-use crate::request::queue_budget::QueueMemoryBudget;
+use crate::request::queue_budget::QueueBudget;
 use crate::scheduling::queue::ModelQueue;
 use crate::scheduling::rate_limiter::RateLimiter;
 use crate::timer::CallbackTimer;
 use crate::{EngineSettings, SharedMemoryRegions, UnreadResponseBudget};
 
 /// The state that all the models of one engine share: log, cache, budgets, threads and rate limiter.
-pub struct EngineWideResources {
+pub struct EngineShared {
     pub log: LogCallback,
     pub regions: SharedMemoryRegions,
     pub cache: ResponseCache,
     pub limits: RequestSizeLimits,
     pub responses: Arc<UnreadResponseBudget>,
-    pub(crate) queue_budget: Arc<QueueMemoryBudget>,
+    pub(crate) queue_budget: Arc<QueueBudget>,
     pub(crate) timer: Arc<CallbackTimer>,
     pub(crate) instance_threads: InstanceThreadPool,
     pub(crate) rate_limiter: Arc<RateLimiter>,
@@ -28,7 +28,7 @@ pub struct EngineWideResources {
     queues: Mutex<Vec<Weak<ModelQueue>>>,
 }
 
-impl EngineWideResources {
+impl EngineShared {
     pub fn new(settings: &EngineSettings, log: LogCallback) -> Result<Arc<Self>> {
         let timer = Arc::new(CallbackTimer::start()?);
         Ok(Arc::new(Self {
@@ -37,7 +37,7 @@ impl EngineWideResources {
             cache: ResponseCache::new(settings.cache_bytes),
             limits: settings.limits,
             responses: UnreadResponseBudget::new(settings.bounds.response_bytes),
-            queue_budget: QueueMemoryBudget::new(settings.bounds),
+            queue_budget: QueueBudget::new(settings.bounds),
             instance_threads: InstanceThreadPool::new(Arc::clone(&timer)),
             timer,
             rate_limiter: RateLimiter::new(settings.resource_supplies.clone()),

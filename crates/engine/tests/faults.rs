@@ -11,8 +11,8 @@ use nereid_backend::{
     ModelInstances, OpenedModel, ShapePreference,
 };
 use nereid_engine::{
-    BackendOrEnsemble, CallerContext, EngineSettings, EngineWideResources, InputPlan, InputStacking,
-    LoadedModelVersion, ModelPlan, OutputPlan, OutputSplitMode, RowProbeMode, TensorPlan,
+    BackendOrEnsemble, CallerContext, EngineSettings, EngineShared, InputPlan, InputStacking, LoadedModelVersion,
+    ModelPlan, OutputPlan, OutputSplitMode, RowProbeMode, TensorPlan,
 };
 use nereid_sched::{BatchPolicy, ResourceAmount, ResourceClaim, ResourceKey};
 use nereid_status::{Error, ErrorCode, Result};
@@ -123,7 +123,7 @@ fn start(instances: Vec<bool>, preserve_ordering: bool, is_limited: bool) -> Loa
         plan,
         BackendOrEnsemble::Backend(Box::new(FaultyModel(instances))),
         Vec::new(),
-        &EngineWideResources::new(&EngineSettings::default(), log).unwrap(),
+        &EngineShared::new(&EngineSettings::default(), log).unwrap(),
         None,
     )
     .unwrap()

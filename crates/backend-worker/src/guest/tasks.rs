@@ -75,7 +75,7 @@ impl ServerConnection {
     ) -> Vec<RequestTask> {
         let open = |(id, request): (u64, PackedRequest)| {
             self.tasks.add(id);
-            let sender = ResponseSender::new(TaskResponseWriter { server: Arc::clone(self), id });
+            let sender = ResponseSender::new(ReplyChannel { server: Arc::clone(self), id });
             match request.unpack(payload) {
                 Ok(Request { context, inputs, outputs, .. }) => Some(RequestTask {
                     context,
@@ -94,12 +94,12 @@ impl ServerConnection {
 }
 
 /// Sends one task's responses to the server.
-struct TaskResponseWriter {
+struct ReplyChannel {
     server: Arc<ServerConnection>,
     id: u64,
 }
 
-impl TaskResponseWriter {
+impl ReplyChannel {
     fn respond(&self, answer: &TaskResponse, error: Option<Error>, is_last: bool, steps: u64) -> Result<()> {
         let mut payload = OutgoingPayload::default();
         let outputs = payload.pack(&answer.outputs);
@@ -117,7 +117,7 @@ impl TaskResponseWriter {
     }
 }
 
-impl ResponseRecipient for TaskResponseWriter {
+impl ResponseRecipient for ReplyChannel {
     fn send(&mut self, answer: TaskResponse, receipt: Option<ResponseReceipt>) -> Result<()> {
         let steps = receipt.is_some().into();
         self.server.tasks.0.lock().open.entry(self.id).and_modify(|open| open.receipts.extend(receipt));

@@ -15,7 +15,7 @@ use crate::execution::check_runner::ProbeAndCheckRunner;
 use crate::execution::independence::{BATCH_AXIS_FIX, PADDING_FIX, may_share_batch, stop_merging};
 use crate::execution::watchdog::WatchedInstance;
 use crate::request::job::{InferenceJob, ShapeKey, ValidRequest};
-use crate::scheduling::queue::{BatchWorkAndTime, InstanceCapacity, ModelQueue};
+use crate::scheduling::queue::{BatchWorkAndTime, InstanceSlot, ModelQueue};
 use crate::scheduling::sequence;
 use crate::{DeferredWakeups, RequestDurations};
 
@@ -33,7 +33,7 @@ impl BatchRunner {
     pub(crate) fn for_checks<'a>(
         &'a mut self,
         queue: &'a Arc<ModelQueue>,
-        instance_slot: &'a Arc<InstanceCapacity>,
+        instance_slot: &'a Arc<InstanceSlot>,
     ) -> ProbeAndCheckRunner<'a> {
         ProbeAndCheckRunner { queue, instance_slot, instance: &mut self.instance }
     }
@@ -42,7 +42,7 @@ impl BatchRunner {
     pub(crate) fn run(
         &mut self,
         queue: &Arc<ModelQueue>,
-        instance_slot: &Arc<InstanceCapacity>,
+        instance_slot: &Arc<InstanceSlot>,
         mut jobs: Vec<InferenceJob>,
         busy: ProcessExitBlocker,
     ) {
@@ -97,12 +97,7 @@ impl BatchRunner {
 }
 
 /// Ends a batch that was taken from the queue and never got a result, in the same way as one that failed as it ran.
-pub(crate) fn fail_batch(
-    queue: Arc<ModelQueue>,
-    instance_slot: &InstanceCapacity,
-    jobs: Vec<InferenceJob>,
-    error: Error,
-) {
+pub(crate) fn fail_batch(queue: Arc<ModelQueue>, instance_slot: &InstanceSlot, jobs: Vec<InferenceJob>, error: Error) {
     let running = BatchCompletionContext { queue, started: Instant::now(), filler: 0 };
     let reruns = running.fail(jobs, &error);
     running.queue.finish_batch(instance_slot, reruns, None);

@@ -12,12 +12,12 @@ use crate::execution::batch::RunBatchFn;
 use crate::execution::batch_runner::fail_batch;
 use crate::execution::watchdog::{JobsAwaitingCheck, WatchedInstance};
 use crate::request::job::InferenceJob;
-use crate::scheduling::queue::{InstanceCapacity, ModelQueue};
+use crate::scheduling::queue::{InstanceSlot, ModelQueue};
 
 /// Runs a check's batches on an instance, so that its callers get a reply even if the instance hangs.
 pub(crate) struct ProbeAndCheckRunner<'a> {
     pub(crate) queue: &'a Arc<ModelQueue>,
-    pub(crate) instance_slot: &'a Arc<InstanceCapacity>,
+    pub(crate) instance_slot: &'a Arc<InstanceSlot>,
     pub(crate) instance: &'a mut WatchedInstance,
 }
 

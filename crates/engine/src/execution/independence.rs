@@ -18,7 +18,7 @@ use parking_lot::{Mutex, RwLock};
 
 use self::neighbours::shortest_row;
 use self::probe::{IndependenceProbe, IndependenceVerdict};
-pub(crate) use self::safety_check::PassedSafetyChecks;
+pub(crate) use self::safety_check::BatchSafetyCheck;
 use crate::RowProbeMode;
 use crate::execution::cancel_tokens::BatchCancelTokens;
 use crate::execution::check_runner::ProbeAndCheckRunner;
@@ -46,7 +46,7 @@ pub(crate) const PADDING_FIX: &str = "check that it masks the values of nereid.p
 /// What is known so far about whether batching changes a model's outputs.
 #[derive(Default)]
 pub(crate) struct BatchIndependenceState {
-    pub(crate) safety_check: PassedSafetyChecks,
+    pub(crate) safety_check: BatchSafetyCheck,
     rows: ProbeVerdictHistory,
     padding: ProbeVerdictHistory,
     unpadding: ProbeVerdictHistory,

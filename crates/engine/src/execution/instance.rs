@@ -13,12 +13,12 @@ use crate::execution::batch_runner::BatchRunner;
 use crate::execution::row_scheduling::{choose_parts, if_oversized, queue_parts};
 use crate::execution::tasks;
 use crate::execution::thread_pool::QUICK_TASK_TIME;
-use crate::scheduling::queue::{DequeuedJobs, InstanceCapacity, ModelQueue};
+use crate::scheduling::queue::{DequeuedJobs, InstanceSlot, ModelQueue};
 
 /// An instance that serves a queue.
 pub(crate) struct ServingInstance {
     pub(crate) kind: BatchRunnerOrHandler,
-    pub(crate) slot: Arc<InstanceCapacity>,
+    pub(crate) slot: Arc<InstanceSlot>,
 }
 
 /// Whether an instance takes a batch as stacked tensors, or as separate requests.

@@ -14,14 +14,14 @@ use nereid_wire::{ExecutionTimings, Response};
 use crate::execution::batch::{respond, wanted_outputs};
 use crate::execution::batch_runner::build_response;
 use crate::request::job::{InferenceJob, OVERHEAD_BYTES, ValidRequest};
-use crate::scheduling::queue::{InstanceCapacity, ModelQueue};
+use crate::scheduling::queue::{InstanceSlot, ModelQueue};
 use crate::{ModelPlan, ResponseReservation};
 
 /// Passes `jobs` to `handler`, and returns when it can take more.
 pub(crate) fn run(
     queue: &Arc<ModelQueue>,
     handler: &mut dyn RequestHandler,
-    instance_slot: &InstanceCapacity,
+    instance_slot: &InstanceSlot,
     jobs: Vec<InferenceJob>,
 ) {
     let rows = jobs.iter().filter(|job| !job.is_filler).map(|job| job.request.rows).sum();

@@ -15,7 +15,7 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::request::job::InferenceJob;
 use crate::scheduling::queue::ModelQueue;
-use crate::{ControlPlane, EngineWideResources, ModelPlan};
+use crate::{ControlPlane, EngineShared, ModelPlan};
 
 /// How often running batches are checked. Polling means that a quick batch pays nothing for each caller's cancellation.
 const CHECK_PERIOD: Duration = Duration::from_millis(100);
@@ -28,7 +28,7 @@ const BEING_REPLACED: &str = "is being loaded again, since its instances hung";
 /// Detects hung and cancelled batches on the instances of one model.
 pub(crate) struct BatchHangWatchdog {
     plan: Arc<ModelPlan>,
-    shared: Arc<EngineWideResources>,
+    shared: Arc<EngineShared>,
     queue: Weak<ModelQueue>,
     /// The control plane, which is asked once to reload the model when an instance is abandoned.
     control_plane: Mutex<Option<Arc<dyn ControlPlane>>>,

@@ -20,10 +20,10 @@ use crate::execution::instance::{BatchRunnerOrHandler, ServingInstance};
 use crate::execution::watchdog::BatchHangWatchdog;
 use crate::request::job::ValidRequest;
 use crate::request::validate;
-use crate::scheduling::queue::{InstanceCapacity, ModelQueue};
-use crate::scheduling::rate_limiter::RateLimiterRegistration;
+use crate::scheduling::queue::{InstanceSlot, ModelQueue};
+use crate::scheduling::rate_limiter::RateLimitHandle;
 use crate::{
-    CallerContext, ControlPlane, Engine, EngineWideResources, FailureReason, ModelPlan, ModelVersionStats, WarmupSample,
+    CallerContext, ControlPlane, Engine, EngineShared, FailureReason, ModelPlan, ModelVersionStats, WarmupSample,
 };
 
 /// What executes a model's requests.
@@ -38,7 +38,7 @@ pub enum BackendOrEnsemble {
 pub struct LoadedModelVersion {
     plan: Arc<ModelPlan>,
     stats: Arc<Mutex<ModelVersionStats>>,
-    pub(crate) shared: Arc<EngineWideResources>,
+    pub(crate) shared: Arc<EngineShared>,
     /// Whether the model's inputs and outputs may stay in GPU memory between the steps of an ensemble.
     pub(crate) accepts_device_tensors: bool,
     executor: QueueOrEnsemble,
@@ -90,7 +90,7 @@ impl LoadedModelVersion {
         plan: ModelPlan,
         source: BackendOrEnsemble,
         warmups: Vec<WarmupSample>,
-        shared: &Arc<EngineWideResources>,
+        shared: &Arc<EngineShared>,
         stats: Option<Arc<Mutex<ModelVersionStats>>>,
     ) -> Result<Self> {
         let stats = stats.unwrap_or_else(|| Arc::new(Mutex::new(ModelVersionStats::new(&plan.metrics))));
@@ -147,7 +147,7 @@ impl LoadedModelVersion {
         &self,
         queue: &Arc<ModelQueue>,
         instances: Vec<AnyInstance>,
-        rate_limits: Vec<RateLimiterRegistration>,
+        rate_limits: Vec<RateLimitHandle>,
         warmups: Arc<[WarmupSample]>,
     ) -> Result<()> {
         let mut rate_limits = rate_limits.into_iter();
@@ -162,7 +162,7 @@ impl LoadedModelVersion {
                     (BatchRunnerOrHandler::Requests { handler, _alive: self.drain_handles.lock().activity.begin() }, 1)
                 }
             };
-            ServingInstance { kind, slot: Arc::new(InstanceCapacity::new(index, depth, rate_limits.next())) }
+            ServingInstance { kind, slot: Arc::new(InstanceSlot::new(index, depth, rate_limits.next())) }
         };
         let instances: Vec<ServingInstance> = instances.into_iter().enumerate().map(serving).collect();
         let (report, warmed) = mpsc::channel();

@@ -43,7 +43,7 @@ impl Default for AdmissionLimits {
 }
 
 /// The memory budget that the waiting requests of all models share.
-pub(crate) struct QueueMemoryBudget {
+pub(crate) struct QueueBudget {
     pub(crate) bounds: AdmissionLimits,
     usage: Mutex<QueueMemoryUsage>,
 }
@@ -84,7 +84,7 @@ impl QueueMemoryUsage {
 
 /// The bytes that one request has reserved in the queue budget. Dropping it releases them.
 pub struct QueueMemoryReservation {
-    queue_budget: Arc<QueueMemoryBudget>,
+    queue_budget: Arc<QueueBudget>,
     model: Option<Arc<str>>,
     /// Whether a model made this request. Such a request is exempt from the total limit, since rejecting it would waste
     /// the work already done for its client.
@@ -95,7 +95,7 @@ pub struct QueueMemoryReservation {
     upload: Option<u64>,
 }
 
-impl QueueMemoryBudget {
+impl QueueBudget {
     pub(crate) fn new(bounds: AdmissionLimits) -> Arc<Self> {
         Arc::new(Self { bounds, usage: Mutex::default() })
     }
@@ -251,11 +251,11 @@ mod tests {
 
     use super::*;
 
-    fn queue_budget(model_bytes: usize, total_bytes: usize) -> Arc<QueueMemoryBudget> {
-        QueueMemoryBudget::new(AdmissionLimits { model_bytes, total_bytes, ..AdmissionLimits::default() })
+    fn queue_budget(model_bytes: usize, total_bytes: usize) -> Arc<QueueBudget> {
+        QueueBudget::new(AdmissionLimits { model_bytes, total_bytes, ..AdmissionLimits::default() })
     }
 
-    fn take(queue_budget: &Arc<QueueMemoryBudget>, model: &str, bytes: usize) -> Result<QueueMemoryReservation> {
+    fn take(queue_budget: &Arc<QueueBudget>, model: &str, bytes: usize) -> Result<QueueMemoryReservation> {
         let mut reservation = queue_budget.new_reservation(Some(model.into()), false);
         reservation.resize(bytes, bytes).map(|()| reservation)
     }

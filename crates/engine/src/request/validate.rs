@@ -12,15 +12,11 @@ use crate::models::plan::fits;
 use crate::request::job::{ResolvedOutputRequest, ValidRequest};
 use crate::request::split;
 use crate::scheduling::sequence;
-use crate::{EngineWideResources, ModelPlan, TensorPlan};
+use crate::{EngineShared, ModelPlan, TensorPlan};
 
 /// Validates a client's request, after reading any inputs that it has in shared memory.
-pub(crate) fn validate_request(
-    plan: &ModelPlan,
-    shared: &EngineWideResources,
-    mut request: Request,
-) -> Result<ValidRequest> {
-    let EngineWideResources { regions, limits, queue_budget, .. } = shared;
+pub(crate) fn validate_request(plan: &ModelPlan, shared: &EngineShared, mut request: Request) -> Result<ValidRequest> {
+    let EngineShared { regions, limits, queue_budget, .. } = shared;
     check_shared_size(&request.shared_inputs, queue_budget.bounds.model_bytes)?;
     for input in mem::take(&mut request.shared_inputs) {
         request.inputs.push(regions.read(input)?);

@@ -17,7 +17,7 @@ use nereid_status::{Error, ErrorCode, Result, contain_panic};
 use nereid_wire::{Response, SequenceId};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-pub(crate) use self::batches::{BatchWorkAndTime, DequeuedJobs, InstanceCapacity};
+pub(crate) use self::batches::{BatchWorkAndTime, DequeuedJobs, InstanceSlot};
 use self::idle::IdleInstances;
 use crate::execution::batch::respond;
 use crate::execution::independence::BatchIndependenceState;
@@ -26,14 +26,14 @@ use crate::request::job::{InferenceJob, ValidRequest};
 use crate::scheduling::scheduler::{BatchScheduler, Rejection};
 use crate::scheduling::wakeups;
 use crate::timer::AlarmId;
-use crate::{CallerContext, EngineWideResources, FailureReason, ModelPlan, ModelVersionStats, RequestDurations};
+use crate::{CallerContext, EngineShared, FailureReason, ModelPlan, ModelVersionStats, RequestDurations};
 
 /// The request queue of one model version, shared by its instances.
 pub(crate) struct ModelQueue {
     pub(crate) plan: Arc<ModelPlan>,
     pub(crate) stats: Arc<Mutex<ModelVersionStats>>,
     pub(crate) independence: BatchIndependenceState,
-    pub(crate) shared: Arc<EngineWideResources>,
+    pub(crate) shared: Arc<EngineShared>,
     /// Why the queue was closed, if not for an unload. It follows the model's name in the error for rejected requests.
     pub(crate) closing_reason: OnceLock<&'static str>,
     /// The model's namespace in the response cache. `None` if the model does not cache.
@@ -84,7 +84,7 @@ impl ModelQueue {
         plan: Arc<ModelPlan>,
         instances: usize,
         stats: Arc<Mutex<ModelVersionStats>>,
-        shared: &Arc<EngineWideResources>,
+        shared: &Arc<EngineShared>,
     ) -> Arc<Self> {
         let state = QueueState {
             scheduler: BatchScheduler::new(Arc::clone(&plan), instances, shared.queue_budget.bounds.sequences),

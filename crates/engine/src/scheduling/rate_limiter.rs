@@ -16,7 +16,7 @@ impl RateLimiter {
         Arc::new(Self { arbiter: Mutex::new(ResourceArbiter::new(supplies)), changed: Condvar::new() })
     }
 
-    pub(crate) fn register(self: &Arc<Self>, claim: ResourceClaim) -> Result<RateLimiterRegistration> {
+    pub(crate) fn register(self: &Arc<Self>, claim: ResourceClaim) -> Result<RateLimitHandle> {
         let id = self.change(|arbiter| arbiter.join(claim)).map_err(|ResourceShortageError { need, supply }| {
             Error::invalid(format!(
                 "an instance needs {} of resource '{}', but there are {supply}",
@@ -24,7 +24,7 @@ impl RateLimiter {
             ))
             .with_help("raise it with --rate-limit-resource")
         })?;
-        Ok(RateLimiterRegistration { rate_limiter: Arc::clone(self), id })
+        Ok(RateLimitHandle { rate_limiter: Arc::clone(self), id })
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut ResourceArbiter) -> T) -> T {
@@ -35,12 +35,12 @@ impl RateLimiter {
 }
 
 /// One instance's registration with the rate limiter. Dropping it unregisters the instance.
-pub(crate) struct RateLimiterRegistration {
+pub(crate) struct RateLimitHandle {
     rate_limiter: Arc<RateLimiter>,
     id: ClaimId,
 }
 
-impl RateLimiterRegistration {
+impl RateLimitHandle {
     /// Asks for the instance's resources without blocking, and returns whether they are granted.
     pub(crate) fn request(&self) -> bool {
         self.rate_limiter.change(|arbiter| arbiter.request(self.id))
@@ -57,7 +57,7 @@ impl RateLimiterRegistration {
     }
 }
 
-impl Drop for RateLimiterRegistration {
+impl Drop for RateLimitHandle {
     fn drop(&mut self) {
         self.rate_limiter.change(|arbiter| arbiter.leave(self.id));
     }

@@ -14,7 +14,7 @@ use crate::{ModelPlan, RowProbeMode};
 /// Records which kinds of batch have matched their requests' lone runs. Equal requests cannot reveal every kind of
 /// mixing, so a batch of unequal ones is checked too, and so is the first batch with padding.
 #[derive(Default)]
-pub(crate) struct PassedSafetyChecks {
+pub(crate) struct BatchSafetyCheck {
     passed_any: AtomicBool,
     passed_unequal: AtomicBool,
     passed_padded: AtomicBool,
@@ -23,7 +23,7 @@ pub(crate) struct PassedSafetyChecks {
     most_rows: AtomicUsize,
 }
 
-impl PassedSafetyChecks {
+impl BatchSafetyCheck {
     /// Whether this batch is of a kind that has not passed the check yet.
     pub(crate) fn is_due(&self, plan: &ModelPlan, jobs: &[InferenceJob]) -> bool {
         let is_new = || !self.passed_unequal.load(Relaxed) && (!self.passed_any.load(Relaxed) || are_unequal(jobs));

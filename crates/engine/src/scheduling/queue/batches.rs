@@ -9,21 +9,21 @@ use parking_lot::{Condvar, MutexGuard};
 
 use super::{ModelQueue, QueueState};
 use crate::request::job::InferenceJob;
-use crate::scheduling::rate_limiter::RateLimiterRegistration;
+use crate::scheduling::rate_limiter::RateLimitHandle;
 use crate::{FailureReason, MIN_COUNTED_RESPONSE_BYTES};
 
 /// What a queue tracks for one instance: its batches in flight, their limit, and its rate limiter handle.
-pub(crate) struct InstanceCapacity {
+pub(crate) struct InstanceSlot {
     index: usize,
     /// The number of the instance's unfinished batches. It changes only under the queue's lock.
     in_flight: AtomicUsize,
     /// The most batches that the instance may have in flight.
     depth: usize,
-    rate_limit: Option<RateLimiterRegistration>,
+    rate_limit: Option<RateLimitHandle>,
 }
 
-impl InstanceCapacity {
-    pub(crate) fn new(index: usize, depth: usize, rate_limit: Option<RateLimiterRegistration>) -> Self {
+impl InstanceSlot {
+    pub(crate) fn new(index: usize, depth: usize, rate_limit: Option<RateLimitHandle>) -> Self {
         // The rate limiter grants resources for one batch at a time.
         Self { index, in_flight: AtomicUsize::new(0), depth: if rate_limit.is_some() { 1 } else { depth }, rate_limit }
     }
@@ -55,7 +55,7 @@ pub(super) enum BatchOrWait<'a> {
 impl ModelQueue {
     /// Waits for a batch, which the instance must later report with [`ModelQueue::finish_batch`]. Returns `None` once
     /// the queue is closed and drained.
-    pub(crate) fn next_batch(&self, instance_slot: &InstanceCapacity) -> Option<DequeuedJobs> {
+    pub(crate) fn next_batch(&self, instance_slot: &InstanceSlot) -> Option<DequeuedJobs> {
         let mut state = self.lock_for_batch();
         loop {
             match self.poll_batch(&mut state, instance_slot) {
@@ -79,7 +79,7 @@ impl ModelQueue {
     pub(super) fn poll_batch(
         &self,
         state: &mut MutexGuard<QueueState>,
-        InstanceCapacity { index, in_flight, depth, rate_limit }: &InstanceCapacity,
+        InstanceSlot { index, in_flight, depth, rate_limit }: &InstanceSlot,
     ) -> BatchOrWait<'_> {
         loop {
             let now = Instant::now();
@@ -137,7 +137,7 @@ impl ModelQueue {
     /// alone.
     pub(crate) fn finish_batch(
         &self,
-        instance_slot: &InstanceCapacity,
+        instance_slot: &InstanceSlot,
         reruns: Vec<InferenceJob>,
         cost: Option<BatchWorkAndTime>,
     ) {
