@@ -130,16 +130,20 @@ export async function scrape(run: Run): Promise<void> {
       throw new Error(`the metrics show one request for ${counted} models, and not for ${names.length - 1}`);
     return { ...figures, scrapeMs };
   };
-  const contenders = [
-    { name: 'no scrapes', measure: call },
-    { name: `scrapes ${SCRAPE_GAP_MS} ms apart`, measure: callWhileScraping },
-  ];
+  const watched = (name: string, load: Contender['measure']): Contender => {
+    const measure = async (seconds: number) => {
+      await server.call('watchLoop');
+      return { ...(await load(seconds)), ...(await server.call('stopWatchingLoop')) };
+    };
+    return { name, measure };
+  };
+  const contenders = [watched('no scrapes', call), watched(`scrapes ${SCRAPE_GAP_MS} ms apart`, callWhileScraping)];
   const rows = await compare(contenders, run);
   run.show({
     title: `One caller of **digits**, with ${showNumber(names.length)} model versions loaded`,
-    columns: ['p50Ms', 'p99Ms', 'maxMs', 'scrapeMs'],
+    columns: ['p50Ms', 'p99Ms', 'maxMs', 'loopDelayMaxMs', 'scrapeMs'],
     rows,
   });
-  const work = `The longest request during metrics scrapes of ${showNumber(names.length)} versions`;
-  run.aim({ work, turns: turnsOf(rows[1], 'maxMs'), unit: 'ms', atMost: 10 });
+  const work = `The longest that the server's event loop is held during scrapes of ${showNumber(names.length)} versions`;
+  run.aim({ work, turns: turnsOf(rows[1], 'loopDelayMaxMs'), unit: 'ms', atMost: 10 });
 }

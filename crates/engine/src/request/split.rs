@@ -109,11 +109,19 @@ pub(crate) fn split(
 /// Stacks a group's rows of each input.
 fn gather(rows_by_input: &[Option<Vec<Tensor>>], group: &RowGroup) -> Vec<Option<Tensor>> {
     let stack = |rows: &Vec<Tensor>| {
-        let mut stack = BatchInputParts::new(&rows[group.rows[0]]);
-        group.rows[1..].iter().for_each(|&row| stack.push(&rows[row]));
-        stack.into_tensor().expect("the rows are on the host, and have one shape")
+        concat(group.rows.iter().map(|&row| &rows[row])).expect("the rows are on the host, and have one shape")
     };
     rows_by_input.iter().map(|rows| rows.as_ref().map(stack)).collect()
+}
+
+/// Concatenates tensors along their first axis. `None` if they differ in anything else.
+fn concat<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Option<Tensor> {
+    let mut tensors = tensors.into_iter();
+    let mut stack = BatchInputParts::new(tensors.next()?);
+    for tensor in tensors {
+        stack.fits(tensor).then(|| stack.push(tensor))?;
+    }
+    stack.into_tensor().ok()
 }
 
 fn collect(
@@ -220,26 +228,33 @@ impl RequestAwaitingParts {
             return Err(cannot_join("only some parts have it".into()));
         }
         pieces.sort_by_key(|&(row, _)| row);
-
-        // An ensemble's parts are tokenized apart, so each has its own length.
-        let longest = || pieces.iter().filter_map(|(_, piece)| piece.shape().get(1).copied()).max();
-        let tokens = match self.was_unpadded() {
-            true => Some(self.whole.request.row_size(&self.plan)),
-            false => longest().filter(|_| !self.plan.ensemble.steps.is_empty()),
+        let pieces: Vec<Tensor> = pieces.into_iter().map(|(_, piece)| piece).collect();
+        let joined = match self.joined_tokens(planned, &pieces) {
+            Some(tokens) => Tensor::concat_zero_padded(&pieces, tokens),
+            None => concat(&pieces),
         };
-        let mut padded = pieces.into_iter().map(|(_, piece)| match tokens {
-            Some(tokens) if planned.is_per_token && piece.shape().len() > 1 => piece.zero_padded(1, tokens),
-            _ => piece,
-        });
-        let mut stack = BatchInputParts::new(&padded.next().expect("a part has the output"));
-        for piece in padded {
-            if !stack.fits(&piece) {
-                let shapes = [stack.parts()[0].shape(), piece.shape()].map(show_shape);
-                return Err(cannot_join(format!("its parts have shapes {} and {}", shapes[0], shapes[1])));
-            }
-            stack.push(&piece);
+        joined.map(Some).ok_or_else(|| {
+            let first = pieces[0].shape();
+            let other = pieces.iter().map(Tensor::shape).find(|shape| shape.get(1..) != first.get(1..));
+            cannot_join(format!(
+                "its parts have shapes {} and {}",
+                show_shape(first),
+                show_shape(other.unwrap_or(first))
+            ))
+        })
+    }
+
+    /// The number of tokens that an output's pieces are padded to, if they may have fewer.
+    fn joined_tokens(&self, planned: &OutputPlan, pieces: &[Tensor]) -> Option<usize> {
+        let is_ensemble = !self.plan.ensemble.steps.is_empty();
+        if planned.is_per_token && self.was_unpadded() {
+            Some(self.whole.request.row_size(&self.plan))
+        } else if planned.is_per_token && is_ensemble {
+            // An ensemble's parts are tokenized apart, so each has its own length.
+            pieces.iter().filter_map(|piece| piece.shape().get(1).copied()).max()
+        } else {
+            None
         }
-        stack.into_tensor().map(Some)
     }
 
     fn was_unpadded(&self) -> bool {
