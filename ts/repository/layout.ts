@@ -149,3 +149,6 @@ async function moveCommand(from: string, to: string): Promise<string> {
 export async function isLink(path: string): Promise<boolean> {
   return (await lstat(path).catch(() => undefined))?.isSymbolicLink() ?? false;
 }
+
+/** The file that marks a model's folder as a pipeline that `nereid pull` wrote. */
+export const PULL_RECORD_FILE = 'nereid-pull.json';

@@ -32,6 +32,7 @@ export class OwnerThreadServices {
     replaceHung: (model: string) => this.manager.quarantine(model),
     isLoadable: (model: string, version: string) => this.manager.isLoadable(model, version || undefined),
     index: (readyOnly: boolean) => this.manager.index(readyOnly),
+    listForCallers: () => this.manager.listForCallers(),
     load: async (model: string, parameters: unknown): Promise<void> => {
       this.#checkControllable();
       await this.manager.load(model, readOverrides(parameters));

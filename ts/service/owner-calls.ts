@@ -14,6 +14,8 @@ export interface OwnerThreadCalls {
   replaceHung(model: string): Promise<void>;
   isLoadable(model: string, version: string): Promise<boolean>;
   index(readyOnly: boolean): Promise<IndexEntry[]>;
+  /** The names of the models that can be called, without the members of pulled pipelines. */
+  listForCallers(): Promise<string[]>;
   load(model: string, parameters: unknown): Promise<void>;
   /** Loads a model at the request of the model `caller`'s own code. */
   loadFor(caller: string, model: string, parameters: unknown): Promise<void>;

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import type { ServerOptions } from 'nereid-server';
 import { expect, test } from 'vitest';
 import { mockHub } from '../../support/hub.js';
-import { echo, folder, serve } from '../../support/repository.js';
+import { echo, ensemble, folder, serve } from '../../support/repository.js';
 import { lookupModel, tokenizerJson } from '../../support/text.js';
 
 /** The mean of n times "good" and two special tokens is [n, -n] / (n + 2). */
@@ -13,8 +13,11 @@ const FILES = {
   'config.json': '{"architectures": ["BertModel"]}',
 };
 
-async function start(options?: ServerOptions, onnxConfig = '') {
-  const [{ pull }, repository] = [await mockHub({ 'acme/vectors': { files: FILES } }), folder(echo('plain'))];
+async function start(options?: ServerOptions, onnxConfig = '', more = {}) {
+  const [{ pull }, repository] = [
+    await mockHub({ 'acme/vectors': { files: FILES } }),
+    folder({ ...echo('plain'), ...more }),
+  ];
   expect((await pull(repository, ['acme/vectors']).ended).code).toBe(0);
   appendFileSync(join(repository, 'vectors-onnx/config.pbtxt'), onnxConfig);
   const served = await serve(repository, options);
@@ -23,7 +26,7 @@ async function start(options?: ServerOptions, onnxConfig = '') {
 }
 
 test("answers in OpenAI's shape, as floats or base64, under either name", async () => {
-  const { embed, get } = await start();
+  const { embed } = await start();
   expect((await embed({ input: 'good good', user: 'ada', dimensions: 2, encoding_format: null })).body).toEqual({
     object: 'list',
     data: [{ object: 'embedding', index: 0, embedding: [0.5, -0.5] }],
@@ -36,11 +39,21 @@ test("answers in OpenAI's shape, as floats or base64, under either name", async 
     [0.5, -0.5],
     [0, 0],
   ]);
-  expect(await get('/v1/models')).toMatchObject({
-    models: expect.arrayContaining(['vectors']),
-    data: expect.arrayContaining([expect.objectContaining({ id: 'vectors', object: 'model' })]),
-  });
 });
+
+test.each(['none', 'lazy'] as const)(
+  'in mode %s, /v1/models lists a pulled pipeline without its members',
+  async (mode) => {
+    const { get, call } = await start({ modelControlMode: mode }, '', {
+      ...echo('vectors-extra'),
+      ...echo('own-step'),
+      ...ensemble('own', ['x'], ['y'], [['own-step', { x: 'x' }, { y: 'y' }]]),
+    });
+    const models = ['own', 'own-step', 'plain', 'vectors', 'vectors-extra'];
+    expect(await get('/v1/models')).toMatchObject({ models, data: models.map((id) => ({ id, object: 'model' })) });
+    expect((await call('/v2/repository/index')).body.map(({ name }) => name)).toContain('vectors-onnx');
+  },
+);
 
 test('a list longer than max_batch_size comes back whole and in order, from a model that loads on demand', async () => {
   const { embed } = await start({ modelControlMode: 'lazy' });

@@ -121,8 +121,7 @@ export const ROUTES: Route[] = [
       "The models that are ready, for KServe v1 and OpenAI's clients",
       'ModelList',
       async ({ service }) => {
-        const entries = await service.askOwner('index', service.settings.modelControlMode !== 'lazy');
-        const models = [...new Set(entries.map(({ name }) => name))];
+        const models = await service.askOwner('listForCallers');
         return { models, ...listModels(models) };
       },
     ),

@@ -11,6 +11,7 @@ import { fingerprint } from '../../repository/contents.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import { RepositorySet } from '../../repository/storage/repositories.js';
 import { Evictor } from './evictor.js';
+import { withoutPulledMembers } from './listing.js';
 import { LoadQueue } from './load-queue.js';
 import { type LoadOptions, ModelLoader, UNKNOWN_FINGERPRINT } from './loader.js';
 import { type LoadOverrides, storeFiles } from './overrides.js';
@@ -143,6 +144,13 @@ export class ModelManager {
   async index(readyOnly: boolean): Promise<IndexEntry[]> {
     const entries = await this.registry.index(readyOnly ? [] : await this.scan());
     return entries.filter(({ state }) => !readyOnly || state === 'READY');
+  }
+
+  /** The names of the models that can be called, without the members of pulled pipelines. */
+  async listForCallers(): Promise<string[]> {
+    const { settings } = this.#context;
+    const names = new Set((await this.index(settings.modelControlMode !== 'lazy')).map(({ name }) => name));
+    return withoutPulledMembers(names, { settings, registry: this.registry, scanner: this.#scanner });
   }
 
   /** The model folders that the repositories have now. */

@@ -88,7 +88,7 @@ function lookUp(registry: ModelRegistry, name: string): ReturnType<MemberVersion
  * The members that a folder's config names. A broken config has none, and its load reports why. A store's error is
  * thrown.
  */
-async function readMembers(folder: ModelFolder, options: ReadModelOptions): Promise<string[]> {
+export async function readMembers(folder: ModelFolder, options: ReadModelOptions): Promise<string[]> {
   const read = (path: string) =>
     readModel({ ...folder, path }, options, new DiagnosticCollector()).catch(() => undefined);
   const model = await (folder.remote ? folder.remote.withConfigs(read) : read(folder.path));

@@ -4,8 +4,8 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { NereidError } from '../../base/errors.js';
 import { kindOf, readText } from '../../base/files.js';
+import { PULL_RECORD_FILE as FILE } from '../../repository/layout.js';
 
-const FILE = 'nereid-pull.json';
 const FORMAT = 1;
 
 export interface PullRecord {
