@@ -13,6 +13,7 @@ import { ServerSentEventWriter } from './events.js';
 import { writeLarge } from './large-reply.js';
 import type { HttpRequest, HttpResponse } from './messages.js';
 import { HttpError, sendError } from './reply.js';
+import { isUpload, uploadToJson } from './upload.js';
 
 /** How a protocol uses HTTP headers and statuses around an inference body. */
 export interface InferHttpFraming {
@@ -89,8 +90,10 @@ class HttpInferCall {
   read(): void {
     const request = this.#request;
     this.#response.on('close', () => this.#abandon());
-    if (requestCoding(request.headers['content-encoding'])) {
+    const mayBeUpload = this.#jsonLength === undefined && this.#target.framing === V2_FRAMING && isUpload(request);
+    if (mayBeUpload || requestCoding(request.headers['content-encoding'])) {
       readBytes(request, this.#meter, this.#target.service.engine)
+        .then((body) => (mayBeUpload ? uploadToJson(request, body, this.#target.service, this.#target.to) : body))
         .then((body) => this.#submit(body))
         .catch((error) => this.#refuse(error));
       return;

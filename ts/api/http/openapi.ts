@@ -8,6 +8,11 @@ const JSON_LENGTH = {
   schema: { type: 'integer', minimum: 0 },
 };
 
+const UPLOADS = {
+  'image/*': {},
+  'multipart/form-data': { schema: { type: 'object', description: 'A file or a text for each input or parameter.' } },
+};
+
 export function describeApi(routes: readonly Route[]): object {
   const paths: Record<string, object> = {};
   for (const route of routes) {
@@ -32,6 +37,7 @@ function describeOperation(route: Route, path: string): object {
   const dialect = 'dialect' in route ? route.dialect : undefined;
   const binary = dialect === 'infer' && { 'application/octet-stream': {} };
   const events = dialect === 'generate_stream' && { 'text/event-stream': { schema: { type: 'string' } } };
+  const uploads = dialect?.startsWith('generate') ? UPLOADS : undefined;
   const parameters: object[] = [...path.matchAll(/\{(\w+)\}/g)].map(([, name]) => ({
     name,
     in: 'path',
@@ -44,7 +50,7 @@ function describeOperation(route: Route, path: string): object {
     tags: [api],
     summary,
     parameters,
-    requestBody: request && { required: dialect !== undefined, content: { ...json(request), ...binary } },
+    requestBody: request && { required: dialect !== undefined, content: { ...json(request), ...binary, ...uploads } },
     responses: {
       200: {
         description: 'Success.',
