@@ -174,6 +174,13 @@ test('a cross-encoder gives the scores of CrossEncoder.predict', async () => {
   const scores = (await Promise.all(answers)).map(({ body }) => body.score);
   expect(largestDifference(scores, expected)).toBeLessThan(1e-4);
   expect(scores[0]).toBeCloseTo(8.607, 3);
+
+  const documents = Array.from({ length: 40 }, (_, index) => passages[(index + 1) % 2]);
+  const { results } = (await call('/v2/rerank', { model: name, query: question, documents })).body;
+  expect(results.map(({ index }) => index % 2)).toEqual(documents.map((_, rank) => Number(rank < 20)));
+  const wanted = results.map(({ index }) => expected[(index + 1) % 2]);
+  const ranked = results.map(({ relevance_score }) => relevance_score);
+  expect(largestDifference(ranked, wanted)).toBeLessThan(1e-4);
 });
 
 test("ResNet-50 labels a JPEG as transformers' pipeline does", async ({ annotate }) => {
@@ -181,7 +188,7 @@ test("ResNet-50 labels a JPEG as transformers' pipeline does", async ({ annotate
   await generate('runtimes/images.py', [images, '{}'], { folder: images });
   const paths = ['china.jpg', 'flower.jpg', 'turned.jpg', 'china.png'].map((name) => join(images, name));
   const { repository, expected } = await pullExport('image-classification', 'microsoft/resnet-50', paths, images);
-  const { server, call } = await serve(repository);
+  const { server, call, url } = await serve(repository);
   const files = paths.map((path) => readFileSync(path));
 
   const { outputs } = await server.infer('resnet-50', {
@@ -200,4 +207,8 @@ test("ResNet-50 labels a JPEG as transformers' pipeline does", async ({ annotate
 
   const { body } = await call('/v2/models/resnet-50/generate', { image: files[1].toString('base64') });
   expect(body.label).toBe(expected[1][0].label);
+  const form = new FormData();
+  form.append('image', new Blob([files[1]]));
+  const uploaded = await fetch(`${url}/v2/models/resnet-50/generate`, { method: 'POST', body: form });
+  expect((await uploaded.json()).label).toBe(expected[1][0].label);
 });

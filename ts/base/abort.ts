@@ -1,3 +1,5 @@
+import { AbortError } from './errors.js';
+
 const LISTENERS = new WeakMap<AbortSignal, Set<() => void>>();
 
 /**
@@ -16,6 +18,16 @@ export function onAbort(signal: AbortSignal | undefined, listener: () => void): 
   }
   listeners.add(listener);
   return () => listeners.delete(listener);
+}
+
+/** Starts `work`, and settles as it does, or with an `AbortError` as soon as the signal aborts. */
+export function untilAborted<T>(signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
+  if (!signal) return work();
+  return new Promise((resolve, reject) => {
+    if (signal.aborted) throw new AbortError(signal.reason);
+    const unsubscribe = onAbort(signal, () => reject(new AbortError(signal.reason)));
+    work().then(resolve, reject).finally(unsubscribe);
+  });
 }
 
 function nothing(): void {}

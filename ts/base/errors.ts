@@ -51,6 +51,16 @@ export class AbortError extends NereidError {
   }
 }
 
+/** A mistake in one member of a request, for the protocols whose errors name it. */
+export class BadParameter extends NereidError {
+  readonly parameter: string;
+
+  constructor(parameter: string, message: string) {
+    super('INVALID_ARG', message);
+    this.parameter = parameter;
+  }
+}
+
 /** A repository or a model could not be loaded. */
 export class LoadError extends NereidError {
   override name = 'LoadError';

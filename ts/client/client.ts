@@ -12,23 +12,30 @@ import {
   show,
   type ValidationRule,
 } from '../base/rules.js';
-import { checkLoad, checkRequest } from '../protocol/request.js';
+import { type CallerRequest, checkLoad, checkRequest, withShapes } from '../protocol/request.js';
 import { eagerStream, isEmpty } from '../protocol/stream.js';
+import { checkEmbed, checkImageInput, checkRerank, entryName } from '../protocol/tasks.js';
 import type {
   CallOptions,
+  EmbedOptions,
+  EmbedResult,
   IndexEntry,
-  InferRequest,
   InferResponse,
   LoadOptions,
   ModelMetadata,
+  PlainInput,
+  RerankOptions,
+  RerankResult,
   UnloadOptions,
   Version,
 } from '../protocol/types.js';
 import { decodeResponse, type PreparedRequest, prepare, type Reply } from './codec.js';
+import { toBase64 } from './elements.js';
 import { HttpTransport, modelPath } from './http.js';
 import type { PlatformNetworking } from './platform.js';
 import { withRetries } from './retry.js';
 import { WebSocketTransport } from './socket.js';
+import { embedRemotely, type PostFn, rerankRemotely } from './tasks.js';
 import type { Abortable, Client, ClientOptions, ServerMetadata } from './types.js';
 
 /** Validates `apiKey`. It throws its own error, since the usual one would quote the key. */
@@ -58,7 +65,7 @@ export class RemoteClient implements Client {
   readonly #socket: WebSocketTransport | undefined;
   readonly #retries: number;
   readonly #isBinary: boolean;
-  /** Model metadata by URL path. It gives the data types of inputs that are plain arrays. */
+  /** Model metadata by URL path. It gives the data types and shapes that a request leaves out. */
   readonly #metadata = new Map<string, ModelMetadata>();
   readonly #inFlight = new Set<Promise<unknown>>();
   #closed: Promise<void> | undefined;
@@ -81,7 +88,7 @@ export class RemoteClient implements Client {
     this.#isBinary = options.binary ?? true;
   }
 
-  async infer(model: string, request: InferRequest, options: CallOptions = {}): Promise<InferResponse> {
+  async infer(model: string, request: CallerRequest, options: CallOptions = {}): Promise<InferResponse> {
     const prepared = this.#prepare(model, request, options);
     let response: InferResponse | undefined;
     const onReply = (reply: Reply) => {
@@ -93,7 +100,7 @@ export class RemoteClient implements Client {
     return response as InferResponse;
   }
 
-  stream(model: string, request: InferRequest, options: CallOptions = {}): AsyncIterableIterator<InferResponse> {
+  stream(model: string, request: CallerRequest, options: CallOptions = {}): AsyncIterableIterator<InferResponse> {
     return eagerStream(async (emit, stopped) => {
       const prepared = this.#prepare(model, request, options);
       const { signal } = options;
@@ -107,6 +114,30 @@ export class RemoteClient implements Client {
       };
       await this.#infer(prepared, onReply, combined.signal).finally(unsubscribe);
     });
+  }
+
+  async embed(model: string, input: PlainInput, options: EmbedOptions = {}): Promise<EmbedResult> {
+    const list = checkEmbed(input, options);
+    const { signal } = options;
+    return this.#track(async () => {
+      // Bytes travel as base64, which a model of texts would embed as it is.
+      if (list.some((element) => typeof element !== 'string')) {
+        const name = entryName(String(model));
+        const describe = () => this.#http.call<ModelMetadata>(modelPath(name), signal);
+        checkImageInput(name, (await withRetries(this.#retries, signal, describe)).inputs, list);
+      }
+      return embedRemotely(this.#poster(options), String(model), list, options);
+    });
+  }
+
+  async rerank(
+    model: string,
+    query: string,
+    documents: readonly string[],
+    options: RerankOptions = {},
+  ): Promise<RerankResult> {
+    const list = checkRerank(query, documents, options);
+    return this.#track(() => rerankRemotely(this.#poster(options), String(model), query, list, options));
   }
 
   async metadata(model: string, version?: Version, { signal }: Abortable = {}): Promise<ModelMetadata> {
@@ -157,7 +188,13 @@ export class RemoteClient implements Client {
     return this.#closed;
   }
 
-  #prepare(model: string, request: InferRequest, options: CallOptions): PreparedRequest {
+  #poster({ signal, traceparent }: CallOptions): PostFn {
+    const headers = traceparent ? { traceparent } : undefined;
+    return (path, body) =>
+      withRetries(this.#retries, signal, () => this.#http.call(path, signal, body, false, headers));
+  }
+
+  #prepare(model: string, request: CallerRequest, options: CallOptions): PreparedRequest {
     return prepare(String(model), checkRequest(request, options), this.#isBinary);
   }
 
@@ -168,16 +205,18 @@ export class RemoteClient implements Client {
       await (this.#socket ?? this.#http).infer(typed, onReply, signal);
     };
     const attempt = async (): Promise<void> => {
-      if (request.inputs.every(({ datatype }) => datatype)) return send(request);
+      if (request.inputs.every(({ datatype, isPlain }) => datatype && !isPlain)) return send(request);
       const known = this.#metadata.get(path);
       const metadata = known ?? (await this.#http.call<ModelMetadata>(path, signal));
       this.#metadata.set(path, metadata);
-      await send(withTypes(request, metadata)).catch((error) => {
+      try {
+        await send(withShapes(withTypes(request, metadata), metadata.inputs));
+      } catch (error) {
         if (codeOf(error) !== 'INVALID_ARG' || !known) throw error;
-        // The model may have been reloaded with other types.
+        // The model may have been reloaded with other types or shapes.
         this.#metadata.delete(path);
         return attempt();
-      });
+      }
     };
     return this.#track(() => withRetries(this.#retries, signal, attempt));
   }
@@ -221,12 +260,4 @@ function withTypes(request: PreparedRequest, { inputs }: ModelMetadata): Prepare
     ...request,
     inputs: request.inputs.map((input) => ({ ...input, datatype: input.datatype ?? typeOf(input.name) })),
   };
-}
-
-function toBase64(bytes: Uint8Array): string {
-  // A multiple of 3, so that the pieces need no padding.
-  const piece = 3 << 12;
-  let text = '';
-  for (let at = 0; at < bytes.length; at += piece) text += btoa(String.fromCharCode(...bytes.subarray(at, at + piece)));
-  return text;
 }

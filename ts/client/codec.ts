@@ -43,8 +43,8 @@ export interface InferReplyJson {
 }
 
 export function prepare(model: string, request: CheckedRequest, isBinary: boolean): PreparedRequest {
-  const detach = ({ name, datatype, shape, bytes, json, strings }: CheckedInput): CheckedInput => {
-    const input = { name, datatype, shape: [...shape] };
+  const detach = ({ name, datatype, shape, isPlain, bytes, json, strings }: CheckedInput): CheckedInput => {
+    const input = { name, datatype, shape: [...shape], isPlain };
     if (bytes && !isBinary) return { ...input, json: printNumbers(datatype as NonBytesDataType, bytes) };
     if (strings?.every((element) => typeof element === 'string') && !isBinary)
       return { ...input, json: JSON.stringify(strings) };

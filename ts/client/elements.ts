@@ -104,3 +104,18 @@ function toHalf(value: number): number {
   const size = Math.abs(Math.fround(value));
   return ((bitsOf(value) >>> 16) & 0x8000) | Math.min(bitsOf(size / HALF_SCALE) >>> 13, 0x7c00);
 }
+
+export function toBase64(bytes: Uint8Array): string {
+  // A multiple of 3, so that the pieces need no padding.
+  const piece = 3 << 12;
+  let text = '';
+  for (let at = 0; at < bytes.length; at += piece) text += btoa(String.fromCharCode(...bytes.subarray(at, at + piece)));
+  return text;
+}
+
+export function fromBase64(text: string): Uint8Array {
+  const binary = atob(text);
+  const bytes = new Uint8Array(binary.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = binary.charCodeAt(at);
+  return bytes;
+}

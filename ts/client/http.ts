@@ -56,11 +56,17 @@ export class HttpTransport {
    * Calls a JSON endpoint, with POST if there is a `body`.
    * `isIdempotent` says that running it twice would do no harm.
    */
-  async call<T>(path: string, signal: AbortSignal | undefined, body?: object, isIdempotent = !body): Promise<T> {
+  async call<T>(
+    path: string,
+    signal: AbortSignal | undefined,
+    body?: object,
+    isIdempotent = !body,
+    headers?: Record<string, string>,
+  ): Promise<T> {
     const request: HttpRequest = body
       ? {
           method: 'POST',
-          headers: { 'content-type': 'application/json' },
+          headers: { 'content-type': 'application/json', ...headers },
           body: encoder.encode(JSON.stringify(body)),
           signal,
         }
@@ -90,8 +96,10 @@ export function toError({ status, body }: Omit<HttpResponse, 'header'>): NereidE
   const text = new TextDecoder().decode(body);
   const code = CODES[status] ?? (status >= 400 && status < 500 ? 'INVALID_ARG' : 'INTERNAL');
   try {
-    const { error } = JSON.parse(text);
-    if (typeof error === 'string') return new NereidError(code, error, { status });
+    // The three forms are OpenAI's, the v2 protocol's and Cohere's.
+    const json = JSON.parse(text);
+    const message = json.error?.message ?? json.error ?? json.message;
+    if (typeof message === 'string') return new NereidError(code, message, { status });
   } catch {
     // A proxy's page, most likely.
   }

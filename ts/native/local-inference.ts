@@ -1,12 +1,25 @@
 /** `infer` and `stream` on this process's own engine. */
 
-import { onAbort } from '../base/abort.js';
+import { onAbort, untilAborted } from '../base/abort.js';
 import { AbortError, closed } from '../base/errors.js';
-import { checkRequest } from '../protocol/request.js';
+import { copyElements } from '../protocol/plain-input.js';
+import {
+  type CallerRequest,
+  type CheckedInput,
+  type CheckedRequest,
+  checkRequest,
+  withShapes,
+} from '../protocol/request.js';
 import { type EmitFn, eagerStream, isEmpty } from '../protocol/stream.js';
-import type { CallOptions, InferRequest, InferResponse } from '../protocol/types.js';
+import type { CallOptions, InferResponse, TensorMetadata } from '../protocol/types.js';
 import type { Engine } from './engine.js';
 import { fromNativeResponse } from './response.js';
+
+/** Where a stream's responses go. `left` cancels the request if the stream's caller stops iterating. */
+interface StreamTarget {
+  emit: EmitFn<InferResponse>;
+  left: AbortSignal;
+}
 
 export class InProcessInference {
   protected isClosed = false;
@@ -16,28 +29,56 @@ export class InProcessInference {
     this.#engine = engine;
   }
 
-  infer(model: string, request: InferRequest, options: CallOptions = {}): Promise<InferResponse> {
+  infer(model: string, request: CallerRequest, options: CallOptions = {}): Promise<InferResponse> {
     return this.#call(model, request, options);
   }
 
-  stream(model: string, request: InferRequest, options: CallOptions = {}): AsyncIterableIterator<InferResponse> {
+  stream(model: string, request: CallerRequest, options: CallOptions = {}): AsyncIterableIterator<InferResponse> {
     return eagerStream(async (emit, left) => {
       const last = await this.#call(model, request, options, { emit, left });
       if (!isEmpty(last)) emit(last);
     });
   }
 
-  /** Runs a request, and resolves with its last response. `left` cancels it if a stream's caller stops iterating. */
-  #call(
-    model: string,
-    request: InferRequest,
-    options: CallOptions,
-    stream?: { emit: EmitFn<InferResponse>; left: AbortSignal },
-  ): Promise<InferResponse> {
-    return new Promise((resolve, reject) => {
+  /** The inputs that a model declares, which give plain inputs their shapes. A model's own calls cannot look them up. */
+  protected async declaredInputs(_model: string, _version: string | undefined): Promise<readonly TensorMetadata[]> {
+    return [];
+  }
+
+  /** Runs a request, and resolves with its last response. */
+  #call(model: string, request: CallerRequest, options: CallOptions, stream?: StreamTarget): Promise<InferResponse> {
+    try {
       if (this.isClosed) throw closed();
       const checked = checkRequest(request, options);
-      const { signal } = options;
+      const hasPlainInput = checked.inputs.some(({ isPlain }) => isPlain);
+      return hasPlainInput
+        ? this.#submitPlain(model, checked, options.signal, stream)
+        : this.#submit(model, checked, options.signal, stream);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  async #submitPlain(
+    model: string,
+    checked: CheckedRequest,
+    signal: AbortSignal | undefined,
+    stream: StreamTarget | undefined,
+  ): Promise<InferResponse> {
+    // The model may have to load first, and the caller may reuse its arrays meanwhile.
+    const copy = { ...checked, inputs: checked.inputs.map(copyInput) };
+    const declared = await untilAborted(signal, () => this.declaredInputs(String(model), copy.version));
+    if (stream?.left.aborted) throw new AbortError(stream.left.reason);
+    return this.#submit(model, withShapes(copy, declared), signal, stream);
+  }
+
+  #submit(
+    model: string,
+    checked: CheckedRequest,
+    signal: AbortSignal | undefined,
+    stream: StreamTarget | undefined,
+  ): Promise<InferResponse> {
+    return new Promise((resolve, reject) => {
       if (signal?.aborted) throw new AbortError(signal.reason);
       const { id, version } = checked;
       const { requests } = this.#engine;
@@ -61,4 +102,9 @@ export class InProcessInference {
       onAbort(stream?.left, abort);
     });
   }
+}
+
+function copyInput(input: CheckedInput): CheckedInput {
+  const { shape, bytes, strings } = input;
+  return { ...input, shape: [...shape], bytes: bytes?.slice(), strings: strings && copyElements(strings) };
 }

@@ -15,7 +15,21 @@ import {
   type ValidationRule,
 } from '../base/rules.js';
 import { TYPES_OF_ARRAY } from './arrays.js';
-import type { CallOptions, InferRequest, InputTensor, LoadOptions, OutputOptions } from './types.js';
+import { isBytes, plainShape, toElements } from './plain-input.js';
+import type {
+  AnyModel,
+  CallOptions,
+  InferRequest,
+  InputTensor,
+  LoadOptions,
+  OutputChoice,
+  OutputOptions,
+  PlainInput,
+  TensorMetadata,
+} from './types.js';
+
+/** A request as a caller writes it, for any model and with plain inputs allowed. */
+export type CallerRequest = InferRequest<AnyModel, OutputChoice, PlainInput>;
 
 /** An inference request that has been validated and normalized. */
 export interface CheckedRequest {
@@ -39,6 +53,8 @@ export interface CheckedInput {
   /** The data type. If it is undefined, the model's type for this input is used. */
   datatype: string | undefined;
   shape: number[];
+  /** Set if the caller gave no shape. Until `withShapes`, `shape` is then the number of elements. */
+  isPlain?: boolean;
   bytes?: Uint8Array;
   json?: string;
   strings?: readonly (string | Uint8Array)[];
@@ -83,7 +99,7 @@ const OUTPUT_RULES: Record<keyof OutputOptions, ValidationRule> = {
   binary: BOOLEAN,
 };
 
-const CALL_RULES: Record<keyof CallOptions, ValidationRule> = {
+export const CALL_RULES: Record<keyof CallOptions, ValidationRule> = {
   signal: ['an AbortSignal', (value) => value instanceof AbortSignal],
   traceparent: STRING,
 };
@@ -101,7 +117,7 @@ export function checkLoad(options: LoadOptions): LoadOptions & { config?: string
   return { config: typeof config === 'object' ? JSON.stringify(config, quoteBigints) : config, files };
 }
 
-export function checkRequest(request: InferRequest, options: CallOptions): CheckedRequest {
+export function checkRequest(request: CallerRequest, options: CallOptions): CheckedRequest {
   checkOptions(options, CALL_RULES, 'the options of a call');
   checkOptions(request, REQUEST_RULES, 'the request');
   const { inputs = {}, outputs = [], priority = 0, queueTimeoutMs = 0 } = request;
@@ -112,7 +128,7 @@ export function checkRequest(request: InferRequest, options: CallOptions): Check
     id: request.id,
     version: request.version?.toString(),
     traceparent: options.traceparent,
-    inputs: Object.entries(inputs).map(([name, input]) => checkTensor('input', name, input)),
+    inputs: Object.entries(inputs).map(([name, input]) => checkInput(name, input)),
     outputs: asked.map(checkOutput),
     priority,
     timeoutMicroseconds: Math.ceil(queueTimeoutMs * 1000),
@@ -120,7 +136,24 @@ export function checkRequest(request: InferRequest, options: CallOptions): Check
   };
 }
 
-function printParameters({ parameters, sequence }: InferRequest): string | undefined {
+/** Gives each plain input the shape that the model's `inputs` declare for it. */
+export function withShapes<Request extends CheckedRequest>(
+  request: Request,
+  inputs: readonly TensorMetadata[],
+): Request {
+  const fit = (input: CheckedInput) =>
+    input.isPlain ? { ...input, shape: plainShape(input.name, input.shape[0] as number, inputs) } : input;
+  return { ...request, inputs: request.inputs.map(fit) };
+}
+
+function checkInput(name: string, input: InputTensor | PlainInput): CheckedInput {
+  const strings = (input as InputTensor | undefined)?.data ? undefined : toElements(input);
+  if (!strings) return checkTensor('input', name, input as InputTensor);
+  if (strings.length === 0) throw invalid(`input '${name}' is an empty list; give one element or more`);
+  return { name, datatype: 'BYTES', shape: [strings.length], isPlain: true, strings };
+}
+
+function printParameters({ parameters, sequence }: CallerRequest): string | undefined {
   if (!parameters && !sequence) return undefined;
   const all = {
     ...parameters,
@@ -172,9 +205,4 @@ function toLiteral(element: unknown, subject: string, index: number): string {
 function checkOutput([name, options]: [string, OutputOptions]): ValidatedRequestedOutput {
   checkOptions(options, OUTPUT_RULES, `output '${name}'`);
   return { name, classification: options.classification ?? 0, binary: options.binary ?? false };
-}
-
-/** Whether `value` is a Uint8Array. It compares class names, since the value may come from another realm. */
-function isBytes(value: unknown): boolean {
-  return ArrayBuffer.isView(value) && (value as Uint8Array)[Symbol.toStringTag] === 'Uint8Array';
 }

@@ -40,6 +40,12 @@ export interface InputTensor<Type extends DataType = DataType> {
   datatype?: Type;
 }
 
+/** One text, or the bytes of one file such as an image. */
+export type PlainElement = string | Uint8Array;
+
+/** A BYTES input without a shape, which is then taken from the model. A list has one element for each row. */
+export type PlainInput = PlainElement | readonly PlainElement[];
+
 /** How one output is to be returned. */
 export interface OutputOptions {
   /** Get this many top classes, as `value:index:label`, instead of the tensor. */
@@ -67,10 +73,14 @@ export type AnyModels = Record<string, AnyModel>;
 export type OutputChoice<Model extends ModelTypes = AnyModel> =
   readonly (keyof Model['outputs'] & string)[] | { readonly [Name in keyof Model['outputs']]?: OutputOptions };
 
-/** The request of `infer` or `stream`. */
-export interface InferRequest<Model extends ModelTypes = AnyModel, Choice = OutputChoice<Model>> {
+/** The request of `infer` or `stream`. `Plain` is what a BYTES input may be besides a tensor. */
+export interface InferRequest<Model extends ModelTypes = AnyModel, Choice = OutputChoice<Model>, Plain = never> {
   /** The input tensors, by name. */
-  inputs: { readonly [Name in keyof Model['inputs']]: InputTensor<NonNullable<Model['inputs'][Name]>> };
+  inputs: {
+    readonly [Name in keyof Model['inputs']]:
+      | InputTensor<NonNullable<Model['inputs'][Name]>>
+      | ('BYTES' extends Model['inputs'][Name] ? Plain : never);
+  };
   /** The outputs to return. By default all of them. */
   outputs?: Choice;
   /** The model version to run. By default the highest that is loaded. */
@@ -130,20 +140,63 @@ export interface CallOptions {
   traceparent?: string | undefined;
 }
 
+/** The options that `embed` and `rerank` share. */
+export interface TextOptions extends CallOptions {
+  /** With false, a text that is too long for the model fails the call. By default it is truncated, and reported. */
+  truncate?: boolean | undefined;
+  /** One of the model's prompts, such as `'query'`, to use in place of its default prompt. */
+  promptName?: string | undefined;
+}
+
+export interface EmbedOptions extends TextOptions {
+  /** The length that the vectors must have, such as 384. A model of another length fails the call. */
+  dimensions?: number | undefined;
+}
+
+export interface EmbedResult {
+  /** One vector for each text or image, in their order. Vectors may be views of one buffer. */
+  embeddings: Float32Array[];
+  /** The tokens in all the texts, or 0 if the model does not count them. */
+  tokenCount: number;
+  /** The positions of the texts that were truncated. */
+  truncated: number[];
+}
+
+export interface RerankOptions extends TextOptions {
+  /** How many of the best documents to return, such as 10. By default all. */
+  topN?: number | undefined;
+}
+
+export interface RerankResult {
+  /** The documents from the best to the worst, each with its position in the call and the model's own score. */
+  results: { index: number; score: number; document: string }[];
+  /** The positions of the documents that were truncated, including those that `topN` leaves out. */
+  truncated: number[];
+}
+
 /** The inference methods of both the library and the client, so that code moves between them by changing one line. */
 export interface Inference<Models extends ModelsTypes = AnyModels> {
   /** Runs a model on one request, and resolves to its response. */
   infer<Name extends keyof Models & string, const Choice extends OutputChoice<Models[Name]> | undefined = undefined>(
     model: Name,
-    request: InferRequest<Models[Name], Choice & NoOtherKeys<Choice, Models[Name]['outputs']>>,
+    request: InferRequest<Models[Name], Choice & NoOtherKeys<Choice, Models[Name]['outputs']>, PlainInput>,
     options?: CallOptions,
   ): Promise<InferResponse<Models[Name], Choice>>;
   /** Runs a model, and yields each response as it arrives. A model that is not decoupled yields one. */
   stream<Name extends keyof Models & string, const Choice extends OutputChoice<Models[Name]> | undefined = undefined>(
     model: Name,
-    request: InferRequest<Models[Name], Choice & NoOtherKeys<Choice, Models[Name]['outputs']>>,
+    request: InferRequest<Models[Name], Choice & NoOtherKeys<Choice, Models[Name]['outputs']>, PlainInput>,
     options?: CallOptions,
   ): AsyncIterableIterator<InferResponse<Models[Name], Choice>>;
+  /** Embeds a text or an image, or a list of any length. */
+  embed(model: keyof Models & string, input: PlainInput, options?: EmbedOptions): Promise<EmbedResult>;
+  /** Orders any number of documents by how well they answer the query, with a cross-encoder. */
+  rerank(
+    model: keyof Models & string,
+    query: string,
+    documents: readonly string[],
+    options?: RerankOptions,
+  ): Promise<RerankResult>;
   metadata(model: string, version?: Version): Promise<ModelMetadata>;
 }
 

@@ -3,15 +3,28 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HttpApi } from '../api/http/api.js';
 import { WebSocketApi } from '../api/ws/api.js';
+import { untilAborted } from '../base/abort.js';
 import { closed } from '../base/errors.js';
 import { type Logger, SILENT } from '../base/logger.js';
 import { checkOptions, NUMBER } from '../base/rules.js';
 import type { Engine } from '../native/engine.js';
 import { InProcessInference } from '../native/local-inference.js';
 import type { ListenOptions } from '../options/listen.js';
-import type { ModelMetadata, Version } from '../protocol/types.js';
+import { checkEmbed, checkRerank } from '../protocol/tasks.js';
+import type {
+  EmbedOptions,
+  EmbedResult,
+  ModelMetadata,
+  PlainInput,
+  RerankOptions,
+  RerankResult,
+  TensorMetadata,
+  Version,
+} from '../protocol/types.js';
 import { AccessPolicy } from '../service/policy.js';
 import { ProtocolService } from '../service/service.js';
+import { embed } from '../service/tasks/embed.js';
+import { rerank } from '../service/tasks/rerank.js';
 import { type DrainableEndpoint, type Listening, openPorts, resolvePorts } from './listen.js';
 import type { OwnerThreadServices } from './owner.js';
 import type { AttachedServer, CloseOptions } from './types.js';
@@ -36,6 +49,8 @@ export class FrontEndServer extends InProcessInference implements AttachedServer
   readonly #logger: Logger;
   readonly #sockets: WebSocketApi;
   readonly #endpoints = new Set<DrainableEndpoint>();
+  /** The calls of `embed` and `rerank` in flight. One may make several requests, so a close waits for the whole call. */
+  readonly #tasks = new Set<Promise<unknown>>();
   #closed: Promise<void> | undefined;
 
   /** `owner` is given on the thread that created the engine, where closing this front end closes the engine. */
@@ -55,6 +70,32 @@ export class FrontEndServer extends InProcessInference implements AttachedServer
     this.handler = mount(false);
     this.controlHandler = mount(true);
     this.upgrade = (request, socket, head, next) => this.#sockets.upgrade(policy, request, socket, head, next);
+  }
+
+  async embed(model: string, input: PlainInput, options: EmbedOptions = {}): Promise<EmbedResult> {
+    const list = checkEmbed(input, options);
+    return this.#runTask(options.signal, () => embed(this.#service, String(model), list, options));
+  }
+
+  async rerank(
+    model: string,
+    query: string,
+    documents: readonly string[],
+    options: RerankOptions = {},
+  ): Promise<RerankResult> {
+    const list = checkRerank(query, documents, options);
+    return this.#runTask(options.signal, () => rerank(this.#service, String(model), query, list, options));
+  }
+
+  #runTask<T>(signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {
+    if (this.isClosed) throw closed();
+    const task = untilAborted(signal, work);
+    this.#tasks.add(task);
+    return task.finally(() => this.#tasks.delete(task));
+  }
+
+  protected override async declaredInputs(model: string, version: string | undefined): Promise<TensorMetadata[]> {
+    return (await this.#service.describe(model, version)).inputs;
   }
 
   metadata(model: string, version?: Version): Promise<ModelMetadata> {
@@ -87,6 +128,7 @@ export class FrontEndServer extends InProcessInference implements AttachedServer
     owner?.interrupt();
     const disconnected = Promise.all(endpoints.map((endpoint) => endpoint.drain()));
     const drained = disconnected
+      .then(() => Promise.allSettled(this.#tasks))
       .then(() => owner?.stop().then(() => engine.lifecycle.closeEngine()))
       .then(() => engine.idle());
     if (!(await settlesWithin(drained, timeoutMs))) {

@@ -5,8 +5,9 @@ import { MANIFEST } from '../base/package.js';
 import { shareRuns } from '../base/shared-runs.js';
 import { describeModel } from '../models/plan/description.js';
 import type { Engine } from '../native/engine.js';
+import { InProcessInference } from '../native/local-inference.js';
 import { ApiKeyChecker } from '../options/keys.js';
-import type { ModelMetadata } from '../protocol/types.js';
+import type { ModelMetadata, TensorMetadata } from '../protocol/types.js';
 import { METRICS_CALL, type OwnerThreadCalls } from './owner-calls.js';
 import { SharedMemoryApi } from './shared-memory.js';
 import { type FrontEndSettings, unpackSettings } from './shared-settings.js';
@@ -42,6 +43,8 @@ export class ProtocolService {
   readonly settings: FrontEndSettings;
   readonly keys: ApiKeyChecker;
   readonly sharedMemory: SharedMemoryApi;
+  /** Runs the inference requests that `embed` and `rerank` make. */
+  readonly inference: InProcessInference;
 
   readonly #ownerCalls: OwnerThreadCalls | undefined;
 
@@ -52,6 +55,7 @@ export class ProtocolService {
     this.settings = unpackSettings(engine);
     this.keys = new ApiKeyChecker(this.settings.keyDigests);
     this.sharedMemory = new SharedMemoryApi(engine, this.settings.allowClientShm);
+    this.inference = new InProcessInference(engine);
   }
 
   /** Makes a call on the thread that created the engine, which keeps the models, settings and metrics. */
@@ -80,7 +84,8 @@ export class ProtocolService {
 
   async metadata(name: string, version?: string): Promise<ModelMetadata> {
     const { versions, platform, inputs, outputs } = await this.describe(name, version);
-    return { name, versions, platform, inputs, outputs };
+    const copy = (tensor: TensorMetadata) => ({ ...tensor, shape: [...tensor.shape] });
+    return { name, versions, platform, inputs: inputs.map(copy), outputs: outputs.map(copy) };
   }
 
   /** A model's completed config, as JSON text. */

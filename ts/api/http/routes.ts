@@ -8,6 +8,7 @@ import type { ApiGroup } from '../../options/restrictions.js';
 import type { RemoteControlApiName } from '../../service/policy.js';
 import type { ProtocolService } from '../../service/service.js';
 import type { RegionKind } from '../../service/shared-memory.js';
+import { describeCohereError, rerankDocuments } from '../cohere/rerank.js';
 import { createEmbeddings, describeError, describeModel, listModels } from '../openai/embeddings.js';
 import type { RouteHandlerContext } from './call.js';
 import { HttpError } from './reply.js';
@@ -60,6 +61,8 @@ export const ROUTES: Route[] = [
     ),
     errorFormat: { schema: 'OpenAiError', describe: describeError },
   },
+  rerank('1'),
+  rerank('2'),
   get('/v2/health/live', 'health', 'Whether the server is alive', 'Health', ({ service }) => health(service, 'live')),
   get('/v2/health/ready', 'health', 'Whether the server is ready', 'Health', ({ service }) => health(service, 'ready')),
   get('/v2', 'metadata', "The server's name, version and extensions", 'ServerMetadata', ({ service }) =>
@@ -181,6 +184,15 @@ function post(
   answer: RouteHandler,
 ): Route {
   return { method: 'POST', path, api, summary, request, response, answer };
+}
+
+function rerank(version: string): Route {
+  const summary = "Rank documents for a query, for Cohere's clients";
+  const answer: RouteHandler = (call) => rerankDocuments(call, version);
+  return {
+    ...post(`/v${version}/rerank`, 'inference', summary, ['RerankRequest', 'Ranking'], answer),
+    errorFormat: { schema: 'CohereError', describe: describeCohereError },
+  };
 }
 
 /** Lets any key with `read` permission call a route whose API group otherwise needs a control key. */

@@ -8,6 +8,7 @@ import { ENCODINGS } from '../openai/embeddings.js';
 const string = { type: 'string' };
 const boolean = { type: 'boolean' };
 const count = { type: 'integer', minimum: 0 };
+const positive = { type: 'integer', minimum: 1 };
 const digits = { type: ['string', 'null'], pattern: '^-?\\d+$' };
 const array = (items: object) => ({ type: 'array', items });
 const about = (schema: object, description: string) => ({ ...schema, description });
@@ -84,6 +85,32 @@ export const SCHEMAS = {
       code: { type: ['string', 'null'] },
     }),
   }),
+  RerankRequest: object(
+    { model: string, query: string, documents: array({ oneOf: [string, object({}, { text: string })] }) },
+    {
+      top_n: about(positive, 'How many of the best documents to return. By default all.'),
+      return_documents: boolean,
+      rank_fields: about(array(string), 'The members of an object that are ranked. By default `text`.'),
+      max_tokens_per_doc: about(positive, "Refused if it might cut a document shorter than the model's own limit."),
+      max_chunks_per_doc: about(positive, 'Above 1, a document that is too long is refused.'),
+      truncate: about(boolean, 'With false, a document that is too long is refused.'),
+      prompt_name: string,
+    },
+  ),
+  Ranking: object({
+    id: string,
+    results: array(
+      object(
+        { index: count, relevance_score: about({ type: 'number' }, "The model's own score, which may be any number.") },
+        { document: object({}, { text: string }), truncated: boolean },
+      ),
+    ),
+    meta: object(
+      { api_version: object({ version: string }) },
+      { warnings: array(string), truncated_documents: array(count) },
+    ),
+  }),
+  CohereError: object({ message: string }),
   InferRequest: object(
     { inputs: array(object(tensor, { data, parameters: object({}, { ...binarySize, ...window }) })) },
     {

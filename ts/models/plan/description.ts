@@ -16,6 +16,20 @@ export interface ModelDescription {
   config: string;
 }
 
+const MAX_PARSED = 64;
+
+/** Recent descriptions by their JSON, since a request for embeddings needs its model's. Callers must not change them. */
+const PARSED = new Map<string, ModelDescription>();
+
+function parse(text: string): ModelDescription {
+  const known = PARSED.get(text);
+  if (known) return known;
+  if (PARSED.size === MAX_PARSED) PARSED.clear();
+  const description = JSON.parse(text);
+  PARSED.set(text, description);
+  return description;
+}
+
 /**
  * Describes one version of a model, by default the highest. `versions` lists them all, or only `version` if that is
  * given.
@@ -25,6 +39,6 @@ export function describeModel(
   name: string,
   version?: string,
 ): ModelDescription & { versions: string[] } {
-  const all = engine.models.describe(name, version).map((text): ModelDescription => JSON.parse(text));
+  const all = engine.models.describe(name, version).map(parse);
   return { ...(all.at(-1) as ModelDescription), versions: all.map((model) => model.version) };
 }

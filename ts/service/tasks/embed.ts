@@ -1,0 +1,61 @@
+/** Embeddings, from any model that takes a text or an image and gives one vector for it. */
+
+import { BadParameter, invalid, NereidError } from '../../base/errors.js';
+import { checkImageInput, entryName } from '../../protocol/tasks.js';
+import type { EmbedOptions, EmbedResult, InferResponse, PlainElement } from '../../protocol/types.js';
+import type { ProtocolService } from '../service.js';
+import { runRows, takesElements } from './rows.js';
+
+/** Embeds each element of `list`. The vectors of one part are views of one buffer. */
+export async function embed(
+  service: ProtocolService,
+  requested: string,
+  list: readonly PlainElement[],
+  options: EmbedOptions,
+): Promise<EmbedResult> {
+  const name = entryName(requested);
+  const model = await service.describe(name);
+  const [input, another] = model.inputs.filter((input) => !model.optionalInputs.includes(input.name));
+  const hasVectors = model.outputs.some((output) => output.name === 'embedding' && output.datatype === 'FP32');
+  if (!input || another || !takesElements(input) || !hasVectors) {
+    const problem = `model '${name}' gives no embeddings: it must take one input of text, and have an FP32 output 'embedding'`;
+    throw new BadParameter('model', `${problem}; \`nereid pull\` makes such a model`);
+  }
+  checkImageInput(name, model.inputs, list);
+  const countsTokens = model.outputs.some((output) => output.name === 'token_count');
+
+  const embeddings = Array<Float32Array>(list.length);
+  let tokenCount = 0;
+  const read = (response: InferResponse, indices: readonly number[]) => {
+    const { data, width } = readVectors(response, indices.length, options.dimensions);
+    indices.forEach((index, row) => {
+      embeddings[index] = data.subarray(row * width, (row + 1) * width);
+    });
+    for (const count of response.outputs.token_count?.data ?? []) tokenCount += Number(count);
+  };
+  const outputs = countsTokens ? ['embedding', 'token_count'] : ['embedding'];
+  const truncated = await runRows(service, { name, model, input, list, outputs, member: 'input', read }, options);
+  return { embeddings, tokenCount, truncated };
+}
+
+function readVectors(
+  { modelName, outputs: { embedding } }: InferResponse,
+  rows: number,
+  dimensions: number | undefined,
+): { data: Float32Array; width: number } {
+  const width = embedding?.shape.at(-1) ?? 0;
+  if (embedding?.datatype !== 'FP32' || embedding.data.length !== rows * width) {
+    const problem = `model '${modelName}' gave shape [${embedding?.shape}] for ${rows} texts, and not one vector each`;
+    throw invalid(`${problem}; add a pooling step`);
+  }
+  if (dimensions !== undefined && dimensions !== width) {
+    const problem = `model '${modelName}' gives ${width} dimensions, not ${dimensions}`;
+    throw new BadParameter('dimensions', `${problem}; leave 'dimensions' out`);
+  }
+  const { data } = embedding;
+  for (let index = 0; index < data.length; index++) {
+    if (!Number.isFinite(data[index]))
+      throw new NereidError('INTERNAL', `model '${modelName}' gave an embedding that is not finite`);
+  }
+  return { data, width };
+}
