@@ -136,6 +136,10 @@ test('`nereid types` makes a wrong name or array fail to compile', async () => {
     `client.infer('triple', { inputs: { x: ${x.replace('Float32', 'Int32')} } });`,
     `client.infer('triple', { inputs: { x: ${x} }, outputs: ['z'] });`,
     `(await client.infer('triple', { inputs: { x: ${x} } })).outputs.z;`,
+    "client.infer('triple', { inputs: { x: 'a' } });",
+    "client.embed('tripel', 'a');",
+    "createClient('').infer('m', { inputs: { text: ['a'], image: new Uint8Array() } });",
+    "const best: number = (await client.rerank('triple', 'a', ['b'], { topN: 1 })).results[0].score;",
   ];
   const cwd = folder({ 'main.mts': lines.join('\n'), 'package.json': '{"type": "module"}', 'node_modules/': '' });
   symlinkSync(ROOT, join(cwd, 'node_modules/nereid-server'));
@@ -144,7 +148,7 @@ test('`nereid types` makes a wrong name or array fail to compile', async () => {
   const tsc = [join(ROOT, 'node_modules/.bin/tsc'), '--strict', '--noEmit', '--module', 'nodenext', 'main.mts'];
   const { output } = await launch(tsc, { cwd }).ended;
   expect([...output.matchAll(/^(\S+)\((\d+),/gm)].map(([, file, line]) => `${file}:${line}`)).toEqual(
-    [4, 5, 6, 7, 8].map((line) => `main.mts:${line}`),
+    [4, 5, 6, 7, 8, 9, 10].map((line) => `main.mts:${line}`),
   );
   expect(await succeed([...NEREID, 'types', `--url=${url}`])).toBe(readFileSync(join(cwd, 'models.ts'), 'utf8'));
 });
