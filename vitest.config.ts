@@ -89,6 +89,7 @@ export default defineConfig({
       project('deploy', ['test/deploy/*.test.ts'], 10 * MINUTE, NO_PYTHON),
       project('gpu-simulated', ['test/gpu-simulated/*.test.ts'], 15 * MINUTE),
       project('runtimes', ['test/runtimes/*.test.ts'], 15 * MINUTE),
+      project('hub-models', ['test/hub-models/*.test.ts'], 15 * MINUTE),
       project('storage', ['test/storage/*.test.ts'], 5 * MINUTE, NO_PYTHON),
     ],
   },

@@ -26,6 +26,8 @@ export interface HubModel {
 
 interface Options {
   token?: string;
+  /** Sees each request for a model's description or listing first, and gives true if it has answered. */
+  interceptApi?(response: ServerResponse): unknown;
   /** Sees each request for a file first, and gives true if it has answered. */
   intercept?(path: string, content: Buffer, request: IncomingMessage, response: ServerResponse): unknown;
 }
@@ -44,7 +46,7 @@ function describeFile([path, content]: [string, Files[string]]) {
   return { type: 'file', path, size, ...(path.includes('.onnx') ? lfs() : git()) };
 }
 
-export async function mockHub(models: Record<string, HubModel>, { token, intercept }: Options = {}) {
+export async function mockHub(models: Record<string, HubModel>, { token, intercept, interceptApi }: Options = {}) {
   const endpoint = await listen((request, response) => {
     const url = new URL(request.url ?? '', endpoint);
     const route = /^(?:\/api\/models)?\/([^/]+\/[^/]+)\/(revision|tree|resolve)\/([^/]+)\/?(.*)$/;
@@ -53,6 +55,7 @@ export async function mockHub(models: Record<string, HubModel>, { token, interce
     if (!files || (token && request.headers.authorization !== `Bearer ${token}`)) return response.writeHead(401).end();
     if (revision !== (kind === 'revision' ? branch : COMMIT))
       return response.writeHead(404, { 'X-Error-Code': 'RevisionNotFound' }).end();
+    if (kind !== 'resolve' && interceptApi?.(response)) return;
     if (kind === 'revision') return response.end(JSON.stringify({ sha: COMMIT, ...info }));
     if (kind === 'tree') {
       const entries = Object.entries(files);
@@ -67,9 +70,17 @@ export async function mockHub(models: Record<string, HubModel>, { token, interce
     const start = Number(/^bytes=(\d+)-$/.exec(request.headers.range ?? '')?.[1] ?? 0);
     return response.writeHead(start ? 206 : 200).end(content.subarray(start));
   });
-  const pull = (repository: string, args: string[], env: Record<string, string> = {}) =>
+  const pull = (repository: string, args: string[], env: Record<string, string> = {}, cwd?: string) =>
     launch([...BRIEF_NEREID, 'pull', `--model-repository=${repository}`, ...args], {
-      env: { HF_ENDPOINT: endpoint, HF_TOKEN: '', no_proxy: '127.0.0.1', ...env },
+      cwd,
+      env: {
+        HF_ENDPOINT: endpoint,
+        HF_HUB_OFFLINE: '',
+        HF_TOKEN: '',
+        HF_TOKEN_PATH: '/dev/null',
+        no_proxy: '127.0.0.1',
+        ...env,
+      },
     });
   return { endpoint, pull };
 }

@@ -1,16 +1,14 @@
-/** Fetches a runtime's own Python package into the cache. pip does the fetching, with the user's mirrors and proxies. */
+/** Fetches a runtime's own Python package into the cache. */
 
-import { statfs } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { cachePath, cachePlace } from '../base/cache-folder.js';
-import { invalid, messageOf, NereidError } from '../base/errors.js';
-import { showSize } from '../base/size.js';
-import { run } from '../base/subprocess.js';
+import { invalid, NereidError } from '../base/errors.js';
 import { suggest } from '../base/suggest.js';
 import { withScratch } from '../repository/scratch.js';
 import { pythonCommand } from './discovery/python-packages.js';
 import type { RuntimeDescriptor } from './discovery/runtime.js';
 import type { InstallOptionsWithEngine, InstallTargetHelp, RequestedPackage } from './install-recipe.js';
+import { installPackages } from './pip.js';
 import { BACKENDS } from './registry.js';
 
 const RECIPES = [...BACKENDS.values()].flatMap(({ runtime, install }) =>
@@ -56,15 +54,10 @@ async function fetchPackage(
   const { requirement, pipFlags, bound = '', version } = release;
   await withScratch(cachePlace(dirname(target)), async (scratch) => {
     const fresh = join(scratch.path, 'new');
-    const pip = ['-m', 'pip', 'install', '--target', fresh, '--no-compile', '--progress-bar=on', ...pipFlags];
+    const pip = ['--target', fresh, ...pipFlags];
     if (indexUrl) pip.push('--index-url', indexUrl);
     const pinned = requirement + (version ? `==${version}${/^[\d.]+$/.test(version) ? '.*' : ''}` : bound);
-    // TMPDIR, because /tmp is often too small for the gigabytes that pip unpacks.
-    const env = { TMPDIR: scratch.path, PIP_ROOT_USER_ACTION: 'ignore' };
-    const purpose = 'installing a runtime needs Python 3 with pip';
-    await run(pythonCommand(), [...pip, pinned], { env, purpose }).catch(async (cause) => {
-      throw new NereidError('UNAVAILABLE', `${messageOf(cause)}\n${await describeRoom(dirname(target))}`, { cause });
-    });
+    await installPackages(pythonCommand(), [...pip, pinned], scratch.path);
     if (!(await runtime.find(fresh))) {
       throw new NereidError(
         'UNAVAILABLE',
@@ -73,10 +66,4 @@ async function fetchPackage(
     }
     scratch.replace(target, fresh);
   });
-}
-
-/** Describes the free space after pip has failed. pip has cleaned up by then, so a full disk cannot be detected. */
-async function describeRoom(folder: string): Promise<string> {
-  const { bavail, bsize } = await statfs(folder);
-  return `${showSize(bavail * bsize)} is free in ${folder}; if that is too little, make room or set NEREID_CACHE_DIR`;
 }

@@ -7,7 +7,7 @@ const FORMAT = 'v1';
 
 /** The path of the cache's folder for `kind`, or of the entry `name` in it. */
 export function cachePath(
-  kind: 'runtimes' | 'bridges' | 'headers' | 'engines' | 'environments' | 'storage',
+  kind: 'runtimes' | 'bridges' | 'headers' | 'engines' | 'environments' | 'storage' | 'downloads',
   name = '',
   root?: string,
 ): string {

@@ -6,18 +6,20 @@ interface RunOptions {
   env?: Record<string, string>;
   /** Why the command is needed, for the error if it is not installed. */
   purpose: string;
+  /** Stops the command. */
+  signal?: AbortSignal | undefined;
 }
 
 /** Runs a tool in the user's terminal, where it shows its own progress and errors. */
-export function run(command: string, args: readonly string[], { env, purpose }: RunOptions): Promise<void> {
+export function run(command: string, args: readonly string[], { env, purpose, signal }: RunOptions): Promise<void> {
   return new Promise((resolve, reject) => {
     const fail = (problem: string) => reject(new NereidError('UNAVAILABLE', problem));
-    spawn(command, args, { stdio: ['ignore', 'inherit', 'inherit'], env: { ...process.env, ...env } })
+    spawn(command, args, { stdio: ['ignore', 'inherit', 'inherit'], env: { ...process.env, ...env }, signal })
       .on('error', (error) => fail(`cannot run ${command} (${error.message}); ${purpose}`))
-      .on('exit', (code, signal) =>
+      .on('exit', (code, killedBy) =>
         code === 0
           ? resolve()
-          : fail(`${command} failed with ${signal ?? `status ${code}`}; its output above has the cause`),
+          : fail(`${command} failed with ${killedBy ?? `status ${code}`}; its output above has the cause`),
       );
   });
 }

@@ -11,7 +11,7 @@ Usage:
   nereid --model-repository=PATH [FLAGS]   Serve the models in PATH/NAME/VERSION/, such as models/resnet/1/model.onnx.
   nereid doctor [PATH]                     Say all that is wrong with a repository, a model or a config, and with this machine.
   nereid init MODEL_FILE                   Add a model file to the repository, with a commented config.
-  nereid pull OWNER/MODEL                  Add an ONNX model from Hugging Face, with its tokenizer and labels.
+  nereid pull NAME_OR_FOLDER               Add a Hugging Face model, with its tokenizer and labels.
   nereid inspect FILE                      Say what a model file really is, and what is wrong with it.
   nereid bench [MODEL...]                  Measure throughput and latency, compare models, and tune for a latency budget.
   nereid build                             Build and cache TensorRT engines from ONNX, ahead of serving.

@@ -1,13 +1,15 @@
 import { showSize } from '../base/size.js';
-import type { DownloadProgressCallback } from '../tools/pull/snapshot.js';
+import type { DownloadProgressCallback } from '../tools/pull/source.js';
 
 const REDRAW_MS = 100;
 /** When output is not a terminal, a file this large gets a line for each tenth, and a smaller one only a final line. */
 const LARGE_BYTES = 10e6;
 
-/** Shows the progress of downloads. */
+/** Shows the progress of downloads and other long steps. */
 export interface ProgressBar {
   progress: DownloadProgressCallback;
+  /** Announces a long step. A terminal counts its seconds until anything else is shown. */
+  step(name: string): void;
   /** Clears an unfinished line, so that a message can follow. */
   clear(): void;
 }
@@ -22,7 +24,18 @@ export function showProgress(text: string): void {
 export function createProgressBar(stream: NodeJS.WriteStream): ProgressBar {
   let drawnAt = 0;
   let tenthsLogged = 0;
-  const clear = () => void (stream.isTTY && stream.write('\r\x1b[K'));
+  let ticker: NodeJS.Timeout | undefined;
+  const clear = () => {
+    clearInterval(ticker);
+    if (stream.isTTY) stream.write('\r\x1b[K');
+  };
+  const step = (name: string) => {
+    clear();
+    stream.write(`${name}\n`);
+    const start = Date.now();
+    const tick = () => stream.write(`\r\x1b[K${Math.round((Date.now() - start) / 1000)} s`);
+    if (stream.isTTY) ticker = setInterval(tick, 1000).unref();
+  };
   const progress: DownloadProgressCallback = ({ path, size }, received, isDone) => {
     const share = size ? received / size : 0;
     const line = `${path}  ${showSize(received)}${size ? ` of ${showSize(size)}  ${Math.floor(share * 100)}%` : ''}`;
@@ -39,5 +52,5 @@ export function createProgressBar(stream: NodeJS.WriteStream): ProgressBar {
       tenthsLogged = Math.floor(share * 10);
     }
   };
-  return { progress, clear };
+  return { progress, step, clear };
 }

@@ -3,11 +3,17 @@ import { invalid } from '../base/errors.js';
 import { choice, describeFlags, type FlagValueType, flag, parseArguments, SWITCH, text } from '../options/arguments.js';
 import { repositoryToWrite } from '../repository/staging.js';
 import type { PulledModel } from '../tools/pull/entry.js';
-import { type PullOptions, pullModel } from '../tools/pull/pull.js';
-import { TASKS } from '../tools/pull/transformers.js';
+import { type PullOptions, type PullResult, pullModel } from '../tools/pull/pull.js';
+import { COMPARE_MODES } from '../tools/pull/reference.js';
+import { TASKS } from '../tools/pull/tasks.js';
 import { createProgressBar } from './progress.js';
 
-type PullFlags = Partial<Pick<PullOptions, 'repository' | 'revision' | 'file' | 'name' | 'task' | 'force'>>;
+type PullFlags = Partial<
+  Pick<
+    PullOptions,
+    'repository' | 'revision' | 'file' | 'name' | 'task' | 'force' | 'export' | 'compare' | 'trustRemoteCode'
+  >
+>;
 
 function option<Key extends keyof PullFlags>(
   name: string,
@@ -31,13 +37,23 @@ const FLAGS = [
     choice(...TASKS),
     "What it answers with, instead of what its config implies. raw is the model's own tensors.",
   ),
+  option('export', 'export', SWITCH, 'Export the weights to ONNX, even if the model has an ONNX file.'),
+  option(
+    'compare',
+    'compare',
+    choice(...COMPARE_MODES),
+    "Whether to compare with the model's own library. always installs it if need be.",
+  ),
+  option('trust-remote-code', 'trustRemoteCode', SWITCH, 'Run the Python code that comes with the model.'),
   option('force', 'force', SWITCH, 'Replace an entry of the same name, and its members.'),
 ];
 
 export const PULL_HELP = `Usage: nereid pull OWNER/MODEL [FLAGS]
+       nereid pull FOLDER [FLAGS]
 
-Turns an ONNX model on Hugging Face into an entry of the repository that takes text or images, with its tokenizer,
-labels and pooling. HF_TOKEN opens private and gated models, and HF_ENDPOINT names a mirror.
+Turns a model from Hugging Face or a folder into an entry of the repository that takes text or images, with its
+tokenizer, labels and pooling. A model with no ONNX file is exported, which takes Python, and compared with its own
+library. HF_TOKEN opens private and gated models, and HF_ENDPOINT names a mirror.
 
 ${describeFlags(FLAGS)}`;
 
@@ -45,27 +61,35 @@ const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
 
 export async function pull(args: readonly string[]): Promise<number> {
   const state: PullFlags = {};
-  const [given, ...others] = parseArguments(args, FLAGS, state);
-  if (!given || others.length > 0) throw invalid('name one model to pull, such as Xenova/all-MiniLM-L6-v2');
-  const model = given.replace(/^(https:\/\/)?(huggingface|hf)\.co\//, '');
+  const [model, ...others] = parseArguments(args, FLAGS, state);
+  if (!model || others.length > 0) throw invalid('name one model to pull, such as intfloat/e5-small-v2 or a folder');
   const repository = state.repository ?? (await repositoryToWrite());
   const bar = createProgressBar(process.stderr);
   const stop = new AbortController();
   // The handlers stay installed, since one Ctrl-C arrives twice: from the terminal and from npx.
   for (const signal of SIGNALS) process.on(signal, () => stop.abort(signal));
 
+  const inform = (message: string) => {
+    bar.clear();
+    console.error(message);
+  };
+
   try {
-    const { name, commit, ...entry } = await pullModel({
+    const { name, id, commit, comparison, ...entry } = await pullModel({
       ...state,
       model,
       repository,
-      endpoint: process.env.HF_ENDPOINT || 'https://huggingface.co',
-      token: process.env.HF_TOKEN?.trim() || undefined,
       signal: stop.signal,
       progress: bar.progress,
-      warn: (message) => console.error(`warning: ${message}`),
+      step: bar.step,
+      inform,
+      warn: (message) => inform(`warning: ${message}`),
     });
-    console.info(`pulled ${model} at ${commit.slice(0, 7)} into ${repository}, as '${name}'`);
+    bar.clear();
+    console.info(describeComparison(comparison));
+    console.info(
+      `pulled ${commit ? `${id} at ${commit.slice(0, 7)}` : `the folder ${id}`} into ${repository}, as '${name}'`,
+    );
     if (entry.original) console.info(`the settings that it lacks are those of its original, ${entry.original}`);
     console.info(`serve it:  nereid --model-repository=${repository}\ncall it:   ${exampleCall(name, entry)}`);
     return 0;
@@ -75,6 +99,13 @@ export async function pull(args: readonly string[]): Promise<number> {
     console.error('stopped; the repository is as it was');
     return 128 + constants.signals[stop.signal.reason as (typeof SIGNALS)[number]];
   }
+}
+
+function describeComparison(comparison: PullResult['comparison']): string {
+  if ('skipped' in comparison) return `not compared with its own library: ${comparison.skipped}`;
+  const { library, samples, batchSizes, difference } = comparison;
+  const inputs = `${samples} inputs, in batches of ${batchSizes.join(', ')}`;
+  return `compared with ${library} on ${inputs}: the largest difference is ${difference.toExponential(1)}`;
 }
 
 function exampleCall(name: string, { spec }: PulledModel): string {

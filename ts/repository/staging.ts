@@ -13,6 +13,8 @@ import { isUrl } from './storage/url.js';
 export interface StagingArea {
   /** The folder to write the new models to, laid out as a repository. */
   models: string;
+  /** A folder for files that are not published. Like `models`, it does not exist at first. */
+  work: string;
   /** Moves the models in, in order, having moved `replaced` out. If a move fails, all are undone. */
   publish(names: readonly string[], replaced: readonly string[]): void;
 }
@@ -34,7 +36,7 @@ export async function withStaging<T>(path: string, use: (staging: StagingArea) =
           ...replaced.map((name): FileMove => [join(repository, name), join(scratch.path, `old-${name}`)]),
           ...names.map((name): FileMove => [join(models, name), join(repository, name)]),
         ]);
-      return use({ models, publish });
+      return use({ models, work: join(scratch.path, 'work'), publish });
     });
   } finally {
     for (const folder of absent) await rmdir(folder).catch(() => {});

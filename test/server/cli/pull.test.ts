@@ -1,11 +1,11 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { cpSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { noRoom, withFileLimit } from '../../support/disk.js';
 import { COMMIT, listen, mockHub, modules, pulled, textModel } from '../../support/hub.js';
 import { ELEMENT, onnx, scale } from '../../support/onnx.js';
 import { png } from '../../support/png.js';
-import { launch, NEREID } from '../../support/process.js';
+import { launch, NEREID, ROOT } from '../../support/process.js';
 import { folder, serve } from '../../support/repository.js';
 import { lookupModel, tokenizerJson } from '../../support/text.js';
 
@@ -123,7 +123,9 @@ describe('what a pull writes', () => {
   });
 
   test('a model that no step can feed is served alone', async () => {
-    const { root, generate, output } = await pulled({ 'acme/double': { files: { 'double.onnx': scale(2) } } });
+    const model = { files: { 'double.onnx': scale(2) }, info: { pipeline_tag: 'text-to-speech' } };
+    const { root, generate, output } = await pulled({ 'acme/double': model });
+    expect(output).toContain('warning: acme/double is a model for text to speech');
     expect(readdirSync(root)).toEqual(['double']);
     expect(output).toContain("so 'double' is the ONNX model alone");
     expect((await generate('double', { x: [1, 2] })).y).toEqual([2, 4]);
@@ -148,7 +150,8 @@ describe('a pull that fails leaves nothing', () => {
     [['acme/mood', '--name=../up'], MOOD, '--name takes letters'],
     [['acme/mood', '--file=tiny.onnx'], MOOD, 'has no tiny.onnx; pass --file with one of: onnx/model.onnx'],
     [['acme/mood', '--task=entities'], MOOD, 'no output of 3 axes to be its logits'],
-    [['acme/mood'], { 'model.safetensors': '' }, 'acme/mood has no ONNX file'],
+    [['acme/mood', '--file=a.onnx'], { 'model.safetensors': '' }, 'acme/mood has no ONNX file'],
+    [['acme/mood', '--compare=always'], MOOD, 'cannot be compared, since it has no PyTorch weights'],
     [['acme/mood'], { 'encoder.onnx': '', 'decoder.onnx': '' }, 'has several ONNX files'],
     [['acme/mood'], untokenized, 'acme/mood has no tokenizer.json'],
     [['acme/mood'], { ...MOOD, 'config.json': '{' }, 'config.json of acme/mood is not JSON'],
@@ -303,6 +306,15 @@ describe('what is already there', () => {
     expect(readdirSync(repository, { recursive: true })).toEqual(before);
     expect((await pull(repository, ['other/mood', '--force']).ended).code).toBe(0);
     expect(readdirSync(repository)).toEqual(['mood', 'mood-board', 'mood-onnx', 'mood-pooling', 'mood-tokenizer']);
+  });
+
+  test('--force replaces an entry that the first release pulled', async () => {
+    const [{ pull }, repository] = [await hub(), folder()];
+    cpSync(join(ROOT, 'test/fixtures/pulled-without-windows'), repository, { recursive: true });
+    expect((await pull(repository, ['acme/mood', '--name=names', '--force']).ended).code).toBe(0);
+    expect(readdirSync(repository)).toEqual(['names', 'names-classifier', 'names-onnx', 'names-tokenizer']);
+    const { call } = await serve(repository);
+    expect((await call('/v2/models/names/generate', { text: 'good' })).body.label).toBe('glad');
   });
 
   test("a later release's entry is not guessed at", async () => {

@@ -1,44 +1,49 @@
 /** Downloads one file from the hub. It resumes if the connection drops, and checks the size and hash. */
 
 import { createHash } from 'node:crypto';
-import { setTimeout } from 'node:timers/promises';
-import { codeOf, NereidError } from '../../base/errors.js';
+import { NereidError } from '../../base/errors.js';
 import type { HubClient } from './hub.js';
+import type { SourceFile } from './source.js';
 
 /** A file in a hub repository, as the hub lists it. */
-export interface RemoteFile {
-  /** The file's path within its repository. */
-  path: string;
+export interface RemoteFile extends SourceFile {
   url: string;
-  size: number | undefined;
   /** The expected hash: SHA-256 of the bytes for a large file, and the git object's SHA-1 for any other. */
   digest: { kind: 'sha256' | 'git'; hex: string } | undefined;
 }
 
-/** How many attempts in a row may bring no new bytes before the download fails. */
-const MAX_ATTEMPTS = 3;
-const RETRY_DELAY_MS = 250;
-
-/** Yields a file's bytes. It throws at the end if the size or hash is wrong, so none may be trusted until then. */
-export async function* download(hub: HubClient, file: RemoteFile): AsyncGenerator<Uint8Array> {
+/**
+ * Yields a file's bytes, after the `earlier` ones that an interrupted run left. It throws at the end if the size or hash
+ * is wrong, so none may be trusted until then.
+ */
+export async function* download(
+  hub: HubClient,
+  file: RemoteFile,
+  earlier?: AsyncIterable<Uint8Array>,
+): AsyncGenerator<Uint8Array> {
   const { path, size, digest } = file;
   const hash = digest?.kind === 'git' ? createHash('sha1').update(`blob ${size}\0`) : createHash('sha256');
   const damaged = (fault: string) =>
-    new NereidError('INTERNAL', `${path} arrived damaged: ${fault}; pull again, and check any proxy or mirror`);
+    new NereidError('INTERNAL', `${path} arrived damaged: ${fault}`, {
+      reason: 'damaged-download',
+      help: 'pull again, and check any proxy or mirror',
+    });
   let received = 0;
-  for await (const chunk of downloadWithResume(hub, file)) {
+  const count = (chunk: Uint8Array) => {
     received += chunk.length;
     if (received > (size ?? received)) throw damaged(`it has more than the ${size} bytes that the hub lists`);
     hash.update(chunk);
-    yield chunk;
-  }
+    return chunk;
+  };
+  for await (const chunk of earlier ?? []) count(chunk);
+  for await (const chunk of downloadWithResume(hub, file, received)) yield count(chunk);
   if (received < (size ?? received)) throw damaged(`it has ${received} of the ${size} bytes that the hub lists`);
   if (digest && hash.digest('hex') !== digest.hex) throw damaged('its hash is not the one that the hub lists');
 }
 
-async function* downloadWithResume(hub: HubClient, file: RemoteFile): AsyncGenerator<Uint8Array> {
-  let received = 0;
-  for (let attempt = 1; ; attempt++) {
+async function* downloadWithResume(hub: HubClient, file: RemoteFile, start: number): AsyncGenerator<Uint8Array> {
+  let received = start;
+  for (let attempt = 1; received !== file.size; attempt++) {
     try {
       for await (const chunk of downloadFrom(hub, file, received)) {
         received += chunk.length;
@@ -47,9 +52,7 @@ async function* downloadWithResume(hub: HubClient, file: RemoteFile): AsyncGener
       }
       return;
     } catch (error) {
-      if (received > 0 && received === file.size) return;
-      if (attempt === MAX_ATTEMPTS || codeOf(error) !== 'UNAVAILABLE') throw error;
-      await setTimeout(attempt * RETRY_DELAY_MS, undefined, { signal: hub.signal });
+      if (received !== file.size) await hub.waitToRetry(error, attempt);
     }
   }
 }

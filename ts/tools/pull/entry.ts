@@ -3,31 +3,22 @@
 import { mkdir, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { LABELS_FILE } from '../../backends/steps/labels.js';
-import { codeOf, invalid, messageOf } from '../../base/errors.js';
+import { codeOf, invalid } from '../../base/errors.js';
 import { STEP_FILES } from '../../config/platforms.js';
-import { ConfigFinder } from './config-finder.js';
 import { ensembleConfig, memberConfig, memberName } from './configs.js';
-import type { RemoteFile } from './download.js';
-import type { HubClient } from './hub.js';
+import { transformerFolder } from './library.js';
+import { LocalFolder } from './local-folder.js';
 import { fetchOnnx } from './onnx.js';
 import { findInputKind, type PipelineSpec, planPipeline } from './pipeline.js';
-import { type HubModelContext, readImageModel, readTextModel } from './read-spec.js';
+import { type InspectedModel, readImageModel, readTextModel } from './read-spec.js';
 import { writeRecord } from './record.js';
-import { readModules } from './sentence-transformers.js';
-import type { DownloadProgressCallback, Snapshot } from './snapshot.js';
-import { findTask, type Task } from './transformers.js';
+import type { Survey } from './survey.js';
 
-/** The model to download, and where to write it. */
-export interface ModelDownloadRequest {
-  hub: HubClient;
-  snapshot: Snapshot;
-  onnx: RemoteFile;
-  name: string;
-  task: Task | undefined;
+/** Where an entry is written. */
+export interface EntryTarget {
   /** The staging folder, which is laid out as a model repository. */
   folder: string;
-  progress: DownloadProgressCallback;
-  warn(message: string): void;
+  name: string;
 }
 
 /** What a pull wrote: an ensemble with its member models, or an ONNX model alone. */
@@ -39,22 +30,24 @@ export interface PulledModel {
   original?: string | undefined;
 }
 
-export async function writeEntry(request: ModelDownloadRequest): Promise<PulledModel> {
-  const { hub, snapshot, onnx, name, folder, progress } = request;
-  const configFinder = new ConfigFinder(hub, snapshot, onnx);
-  const modules = await readModules(configFinder);
-  const transformer = modules?.find(({ kind }) => kind === 'Transformer');
-  if (transformer) configFinder.prefer(transformer.folder);
-  const config = await configFinder.readObject('config.json');
+/** `exported` is the folder of the model's export, if it has no ONNX file of its own. */
+export async function writeEntry(survey: Survey, exported: string, target: EntryTarget): Promise<PulledModel> {
+  const { id, source, onnx, modules, configFinder } = survey;
+  const { folder, name } = target;
   const model = join(folder, memberName(name, { role: 'onnx' }));
-  const signature = await fetchOnnx(snapshot, onnx, join(model, '1'), progress);
+  const onnxSource = onnx ? source : await LocalFolder.open(exported);
+  if (!onnx) configFinder.addExport(onnxSource);
+  const signature = await fetchOnnx(onnxSource, onnx ?? { path: 'model.onnx', size: undefined }, join(model, '1'));
 
-  const spec = await readPipelineSpec(request, { configFinder, modules, config, signature });
+  // The files of a model for both text and images do not say which of the two its ONNX file takes.
+  const isRaw = survey.isTaskInferred && survey.task !== 'classification' && findInputKind(signature) === 'image';
+  const spec = await readPipelineSpec({ ...survey, signature, task: isRaw ? 'raw' : survey.task }, target);
   const members = spec ? await writePipeline(folder, name, spec) : [];
   if (!spec) await rename(model, join(folder, name));
-  const commits = Object.fromEntries(configFinder.sources);
-  await writeRecord(join(folder, name), { model: snapshot.id, file: onnx.path, commits, members });
-  return { members, spec, original: Object.keys(commits).find((id) => id !== snapshot.id) };
+  const commits = Object.fromEntries(configFinder.commits);
+  const file = (onnx ?? source.findWeights(transformerFolder(modules)))?.path ?? '';
+  await writeRecord(join(folder, name), { model: id, file, commits, members });
+  return { members, spec, original: Object.keys(commits).find((each) => each !== id) };
 }
 
 /**
@@ -62,16 +55,13 @@ export async function writeEntry(request: ModelDownloadRequest): Promise<PulledM
  * If no step can make the model's inputs, it returns undefined for `raw` and else throws.
  */
 async function readPipelineSpec(
-  request: ModelDownloadRequest,
-  known: Pick<HubModelContext, 'configFinder' | 'modules' | 'config' | 'signature'>,
+  model: InspectedModel,
+  { folder, name }: EntryTarget,
 ): Promise<PipelineSpec | undefined> {
-  const { snapshot, name, folder, progress, warn } = request;
-  const { configFinder, config, signature } = known;
+  const { id, task, configFinder, signature, warn } = model;
   const kind = findInputKind(signature);
   const role = kind === 'text' ? 'tokenizer' : 'image';
   const found = kind && (await configFinder.find(STEP_FILES[role]));
-  const guessed = findTask(config, snapshot.task);
-  const task = request.task ?? (kind === 'image' && guessed !== 'classification' ? 'raw' : guessed);
   const alone = (cause: string) => {
     if (task !== 'raw') throw invalid(`${cause}; pull another conversion, or pass --task=raw for the ONNX model alone`);
     warn(`${cause}, so '${name}' is the ONNX model alone, and takes tensors`);
@@ -82,15 +72,14 @@ async function readPipelineSpec(
     const more = signature.inputs.length > inputs.length ? ', ...' : '';
     return alone(`no built-in step gives the model's inputs (${inputs.join(', ')}${more})`);
   }
-  if (!found) return alone(`${snapshot.id} has no ${STEP_FILES[role]}`);
+  if (!found) return alone(`${id} has no ${STEP_FILES[role]}`);
   if (kind === 'image' && (task === 'embedding' || task === 'entities'))
     throw invalid(`--task=${task} is for text, and this model takes images; pass --task=raw or --task=classification`);
 
-  const model = { ...known, id: snapshot.id, task, progress, warn };
   const target = join(folder, memberName(name, { role }), '1', STEP_FILES[role]);
   if (kind === 'text') return readTextModel(model, found, target);
-  return readImageModel(model, found, target).catch((error) =>
-    codeOf(error) === 'UNSUPPORTED' ? alone(messageOf(error)) : Promise.reject(error),
+  return readImageModel(model, target).catch((error) =>
+    codeOf(error) === 'UNSUPPORTED' ? alone(error.message.replace(`; ${error.help}`, '')) : Promise.reject(error),
   );
 }
 

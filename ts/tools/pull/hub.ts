@@ -1,13 +1,31 @@
 /** A client for Hugging Face's hub or a mirror of it, which explains its HTTP errors. */
 
-import type { Dispatcher, fetch, Response } from 'undici';
-import { type ErrorCode, invalid, messageOf, NereidError } from '../../base/errors.js';
+import { setTimeout } from 'node:timers/promises';
+import type { fetch, Response } from 'undici';
+import { codeOf, type ErrorCode, invalid, messageOf, NereidError } from '../../base/errors.js';
 import { MANIFEST } from '../../base/package.js';
+import { type HubSettings, type HubToken, readHubSettings } from './hub-settings.js';
+import { createProxyRouter, type ProxyRouter } from './proxy.js';
+
+/** How many attempts in a row may bring nothing before a request fails. */
+const MAX_ATTEMPTS = 5;
+const FIRST_RETRY_MS = 250;
+/** The longest `Retry-After` that is waited for. The hub counts requests over five minutes. */
+const MAX_RETRY_MS = 5 * 60 * 1000;
 
 export interface HubOptions {
-  endpoint: string;
-  token: string | undefined;
   signal: AbortSignal;
+  inform(message: string): void;
+}
+
+/** An answer that is worth retrying, once the time that it names has passed. */
+class BusyError extends NereidError {
+  readonly retryMs: number;
+
+  constructor(problem: string, help: string, retryMs: number) {
+    super('UNAVAILABLE', problem, { help });
+    this.retryMs = retryMs;
+  }
 }
 
 export interface HubRequestOptions {
@@ -18,30 +36,23 @@ export interface HubRequestOptions {
 
 /** An HTTP client for Hugging Face's hub. */
 export class HubClient {
-  readonly signal: AbortSignal;
+  readonly #options: HubOptions;
   readonly #endpoint: string;
-  readonly #token: string | undefined;
+  readonly #token: HubToken | undefined;
   readonly #fetch: typeof fetch;
-  readonly #dispatcher: Dispatcher;
+  readonly #router: ProxyRouter;
 
-  private constructor(options: HubOptions, send: typeof fetch, dispatcher: Dispatcher) {
-    this.signal = options.signal;
-    this.#endpoint = options.endpoint.replace(/\/+$/, '');
-    this.#token = options.token;
-    this.#fetch = send;
-    this.#dispatcher = dispatcher;
+  private constructor(options: HubOptions, settings: HubSettings, undici: typeof import('undici')) {
+    this.#options = options;
+    this.#endpoint = settings.endpoint;
+    this.#token = settings.token;
+    this.#fetch = undici.fetch;
+    this.#router = createProxyRouter(undici);
   }
 
   static async connect(options: HubOptions): Promise<HubClient> {
-    if (/^[^/]*\/\/[^/]*@/.test(options.endpoint))
-      throw invalid('HF_ENDPOINT cannot hold a user or a password; set HF_TOKEN');
-    if (!/^https?:\/\//.test(options.endpoint) || !URL.canParse(options.endpoint))
-      throw invalid(`HF_ENDPOINT must be a URL such as https://huggingface.co, got '${options.endpoint}'`);
-    if (options.token !== undefined && !/^[\x21-\x7e]+$/.test(options.token))
-      throw invalid('HF_TOKEN has a space or a character that no token has; copy it again');
     // Imported late, since undici would add to the start of every command. Node's own fetch ignores HTTPS_PROXY.
-    const { EnvHttpProxyAgent, fetch } = await import('undici');
-    return new HubClient(options, fetch, new EnvHttpProxyAgent());
+    return new HubClient(options, await readHubSettings(), await import('undici'));
   }
 
   /** Fetches a path, or a URL that the hub gave. An `UNAVAILABLE` error is worth retrying. */
@@ -53,10 +64,10 @@ export class HubClient {
       headers: {
         ...headers,
         'User-Agent': `nereid/${MANIFEST.version}`,
-        ...(sendsToken && { Authorization: `Bearer ${this.#token}` }),
+        ...(sendsToken && { Authorization: `Bearer ${this.#token?.secret}` }),
       },
-      signal: this.signal,
-      dispatcher: this.#dispatcher,
+      signal: this.#options.signal,
+      dispatcher: this.#router.dispatcher,
     }).catch((error) => {
       throw this.interrupted(error, `cannot reach ${url.origin}`);
     });
@@ -65,7 +76,27 @@ export class HubClient {
     throw this.#refusal(response, subject);
   }
 
+  /** Waits before the next attempt, or throws `error` if it is final. `attempt` counts the failures in a row. */
+  async waitToRetry(error: unknown, attempt: number): Promise<void> {
+    const { signal, inform } = this.#options;
+    const asked = error instanceof BusyError ? error.retryMs : 0;
+    if (attempt >= MAX_ATTEMPTS || asked > MAX_RETRY_MS || codeOf(error) !== 'UNAVAILABLE') throw error;
+    if (asked > 0) inform(`the hub is busy; trying again in ${Math.ceil(asked / 1000)} s, as it asks`);
+    await setTimeout(Math.max(asked, FIRST_RETRY_MS * 2 ** (attempt - 1)), undefined, { signal });
+  }
+
+  /** Fetches a JSON document, with retries. `next` is the URL of a listing's next page. */
   async json(where: string, request: HubRequestOptions): Promise<{ value: unknown; next: string | undefined }> {
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return await this.#readJson(where, request);
+      } catch (error) {
+        await this.waitToRetry(error, attempt);
+      }
+    }
+  }
+
+  async #readJson(where: string, request: HubRequestOptions): ReturnType<HubClient['json']> {
     const response = await this.get(where, request);
     const text = await response.text().catch((error) => {
       throw this.interrupted(error, `the hub's answer about ${request.subject} broke off`);
@@ -89,12 +120,14 @@ export class HubClient {
     return invalid(`${this.#endpoint} did not describe ${subject} as a hub does; check HF_ENDPOINT`);
   }
 
-  close(): Promise<void> {
-    return this.#dispatcher.destroy();
+  close(): Promise<unknown> {
+    return this.#router.close();
   }
 
   #refusal({ status, headers }: Response, subject: string): NereidError {
-    const access = this.#token ? 'check that HF_TOKEN is valid and may read it' : 'set HF_TOKEN';
+    const access = this.#token
+      ? `check that ${this.#token.origin} is valid and may read it`
+      : 'set HF_TOKEN or run `hf auth login`';
     const refuse = (code: ErrorCode, advice: string) =>
       new NereidError(code, `the hub answered ${status} for ${subject}; ${advice}`);
     const reason = headers.get('x-error-code');
@@ -103,7 +136,15 @@ export class HubClient {
     // The hub does not tell strangers whether a model is private or absent.
     if ([401, 403, 404].includes(status))
       return refuse('NOT_FOUND', `check the name, and if the model is private or gated, ${access}`);
-    if (status === 429) return refuse('UNAVAILABLE', `wait and pull again${this.#token ? '' : ', or set HF_TOKEN'}`);
-    return status >= 500 ? refuse('UNAVAILABLE', 'pull again later') : refuse('INTERNAL', 'check HF_ENDPOINT');
+    if (status < 500 && status !== 429 && status !== 408) return refuse('INTERNAL', 'check HF_ENDPOINT');
+    const retryMs = readRetryAfter(headers.get('retry-after') ?? '');
+    const when = retryMs > 0 ? `in ${Math.ceil(retryMs / 1000)} s` : 'later';
+    const advice = `pull again ${when}${status === 429 && !this.#token ? ', or set HF_TOKEN' : ''}`;
+    return new BusyError(`the hub answered ${status} for ${subject}`, advice, retryMs);
   }
+}
+
+/** The milliseconds that a `Retry-After` header asks for, as seconds or as a date. 0 if it says nothing. */
+function readRetryAfter(value: string): number {
+  return Math.max(0, /^\d+$/.test(value) ? Number(value) * 1000 : Date.parse(value) - Date.now() || 0);
 }

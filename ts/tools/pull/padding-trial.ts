@@ -2,6 +2,7 @@
 
 import type { Server } from '../../server/types.js';
 import { memberName } from './configs.js';
+import { toNumbers } from './floats.js';
 
 /** Two test texts. The second is longer, so that the first is padded when they share a batch. */
 const TEXTS = ['A good film.', 'Ada Lovelace left London for Paris in 1843, and it was not a bad journey at all.'];
@@ -25,17 +26,9 @@ export async function paddingChangesAnswers(server: Server, entry: string): Prom
     const tolerance = TOLERANCES[datatype];
     // The first text's values come first, unless an axis after the tokens' has grown too.
     if (!padded || !tolerance || shape.slice(2).join() !== padded.shape.slice(2).join()) return false;
-    const read = (values: ArrayLike<unknown>) =>
-      Array.from(values, Number).map(datatype === 'FP16' ? fromHalf : Number);
-    const own = read(data);
-    const beside = read(padded.data);
+    const own = toNumbers({ datatype, data });
+    const beside = toNumbers(padded);
     const largest = own.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
     return own.some((value, index) => Math.abs(value - (beside[index] ?? 0)) > tolerance * largest);
   });
-}
-
-function fromHalf(bits: number): number {
-  const exponent = (bits >> 10) & 0x1f;
-  const fraction = (bits & 0x3ff) / 0x400;
-  return (bits >> 15 ? -1 : 1) * (exponent ? 1 + fraction : fraction) * 2 ** (Math.max(exponent, 1) - 15);
 }

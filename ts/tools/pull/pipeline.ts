@@ -7,7 +7,8 @@ import type { DeclaredTensor } from '../../config/signature.js';
 import type { Signature } from '../../native/addon.js';
 import type { PipelineConfig, PipelineMemberConfig, PipelineTensor } from './configs.js';
 import type { PoolingSettings, SentenceSettings } from './sentence-transformers.js';
-import { findActivation, findLabels, positive, type Task, type TokenizerSettings } from './transformers.js';
+import type { Task } from './tasks.js';
+import { findActivation, findLabels, positive, type TokenizerSettings } from './transformers.js';
 
 const MAX_BATCH_SIZE = 32;
 

@@ -1,12 +1,13 @@
 /** Reads a model's settings as its own library would, and saves the tokenizer's or image preprocessor's file. */
 
-import { mkdir, writeFile } from 'node:fs/promises';
-import { basename, dirname } from 'node:path';
+import { mkdir, rm, writeFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
 import { processorType, readPreprocessor } from '../../backends/steps/preprocessor.js';
 import { PROCESSORS } from '../../backends/steps/processors.js';
 import { invalid, messageOf, NereidError } from '../../base/errors.js';
 import { readText } from '../../base/files.js';
 import { isRecord } from '../../base/rules.js';
+import { STEP_FILES } from '../../config/platforms.js';
 import type { Signature } from '../../native/addon.js';
 import type { ConfigFinder, FoundFile } from './config-finder.js';
 import { type PipelineSpec, pooledOutput } from './pipeline.js';
@@ -19,41 +20,67 @@ import {
   readSentenceSettings,
   type SentenceSettings,
 } from './sentence-transformers.js';
-import type { DownloadProgressCallback } from './snapshot.js';
-import { correctNormalizer, findTokenizerSettings, type Task } from './transformers.js';
+import type { Task } from './tasks.js';
+import { correctNormalizer, findTokenizerSettings } from './transformers.js';
 
-/** A model that is being pulled, with what is known of it so far. */
-export interface HubModelContext {
+/** What is known of a model before its weights are fetched. */
+export interface ModelSettings {
   id: string;
-  signature: Signature;
   task: Task;
   /** The model's config.json. */
   config: Record<string, unknown>;
   modules: Module[] | undefined;
   configFinder: ConfigFinder;
-  progress: DownloadProgressCallback;
   warn(message: string): void;
 }
 
-/** Reads an image model's settings. `found` is its preprocessor_config.json, which is saved as `target`. */
-export async function readImageModel(model: HubModelContext, found: FoundFile, target: string): Promise<PipelineSpec> {
+/** A model whose ONNX file has been read. */
+export interface InspectedModel extends ModelSettings {
+  signature: Signature;
+}
+
+/** Throws on every setting that no step can follow, as far as that can be known without the ONNX file. */
+export async function checkSettings(
+  model: ModelSettings,
+  { isImage, isExported }: { isImage: boolean; isExported: boolean },
+): Promise<void> {
+  const { task, modules, configFinder } = model;
+  if (isImage) return void (await readImageRecipe(model));
+  await configFinder.readObject('tokenizer_config.json');
+  const { sentences } = await readStatedSettings(model);
+  if (task !== 'embedding' || !sentences) return;
+  const poolingConfig = await readPoolingConfig(configFinder, modules);
+  if (poolingConfig?.include_prompt === false) withoutPrompts({ ...model, warn() {} }, sentences);
+  // A model's own ONNX file may do what the pooling step cannot.
+  if (isExported && modules) findPooling(modules, poolingConfig);
+}
+
+/** Reads an image model's settings, and saves its preprocessor_config.json as `target`. */
+export async function readImageModel(model: InspectedModel, target: string): Promise<PipelineSpec> {
   const { signature, task, config } = model;
-  const written = await found.snapshot.readJson(found.file);
+  const { file, recipe } = await readImageRecipe(model);
+  await mkdir(dirname(target), { recursive: true });
+  await writeFile(target, `${JSON.stringify(file, null, 2)}\n`, { flush: true });
+  return { signature, task, config, preprocessing: { kind: 'image', recipe } };
+}
+
+async function readImageRecipe({ config, configFinder }: ModelSettings) {
+  const written = await configFinder.readJson(STEP_FILES.image);
   try {
     if (!isRecord(written)) throw invalid('it is not a JSON object');
     // The step has no config.json to tell it which class reads the file.
     const file = processorType(written) ? written : { ...written, image_processor_type: impliedProcessor(config) };
-    const recipe = readPreprocessor(file);
-    await mkdir(dirname(target), { recursive: true });
-    await writeFile(target, `${JSON.stringify(file, null, 2)}\n`, { flush: true });
-    return { signature, task, config, preprocessing: { kind: 'image', recipe } };
+    return { file, recipe: readPreprocessor(file) };
   } catch (error) {
     if (!(error instanceof NereidError)) throw error;
-    throw new NereidError('UNSUPPORTED', `the image step cannot follow ${basename(target)}: ${error.message}`);
+    const help = 'pull an ONNX file of the model with --task=raw, and send it tensors';
+    throw new NereidError('UNSUPPORTED', `the image step cannot follow ${STEP_FILES.image}: ${error.message}`, {
+      help,
+    });
   }
 }
 
-function impliedProcessor(config: HubModelContext['config']): string {
+function impliedProcessor(config: ModelSettings['config']): string {
   const modelType = String(config.model_type ?? [config.architectures].flat()[0]).replace(/For[A-Z].*/, '');
   const [family] = [...PROCESSORS].find(([, { models }]) => models.includes(modelType.toLowerCase())) ?? [];
   const type = processorType(config) ?? (family && `${family}ImageProcessor`);
@@ -62,18 +89,21 @@ function impliedProcessor(config: HubModelContext['config']): string {
 }
 
 /** Reads a text model's settings. `found` is its tokenizer.json, which is saved as `target`. */
-export async function readTextModel(model: HubModelContext, found: FoundFile, target: string): Promise<PipelineSpec> {
-  const { id, signature, task, config, configFinder, progress } = model;
-  await found.snapshot.save(found.file, target, progress);
+export async function readTextModel(model: InspectedModel, found: FoundFile, target: string): Promise<PipelineSpec> {
+  const { id, signature, task, config, configFinder } = model;
+  await configFinder.save(found, target);
   const file = await readText(target)
     .then((text) => ({ ...JSON.parse(text) }))
     .catch((error) => Promise.reject(invalid(`${found.file.path} of ${id} is not JSON: ${messageOf(error)}`)));
   const tokenizer = await configFinder.readObject('tokenizer_config.json');
   const corrected = correctNormalizer(file, tokenizer);
-  if (corrected) await writeFile(target, JSON.stringify(corrected), { flush: true });
+  if (corrected) {
+    // The file may be a link to the download in the cache.
+    await rm(target);
+    await writeFile(target, JSON.stringify(corrected), { flush: true });
+  }
 
-  const crossEncoder = task === 'classification' ? await readCrossEncoder(configFinder, config) : undefined;
-  const stated = task === 'embedding' || crossEncoder ? await readSentenceSettings(configFinder) : undefined;
+  const { crossEncoder, sentences: stated } = await readStatedSettings(model);
   const { sentences, pooling } =
     task === 'embedding' && stated ? await readEmbedder(model, stated) : { sentences: stated, pooling: undefined };
   const tokenizerSettings = findTokenizerSettings(config, { ...tokenizer, ...sentences?.tokenizer }, file);
@@ -81,8 +111,15 @@ export async function readTextModel(model: HubModelContext, found: FoundFile, ta
   return { signature, task, config, preprocessing, pooling, activation: crossEncoder?.activation };
 }
 
+/** What sentence-transformers adds to an embedding model or a cross-encoder. */
+async function readStatedSettings({ task, config, configFinder }: ModelSettings) {
+  const crossEncoder = task === 'classification' ? await readCrossEncoder(configFinder, config) : undefined;
+  const sentences = task === 'embedding' || crossEncoder ? await readSentenceSettings(configFinder) : undefined;
+  return { crossEncoder, sentences };
+}
+
 async function readEmbedder(
-  model: HubModelContext,
+  model: InspectedModel,
   stated: SentenceSettings,
 ): Promise<{ sentences: SentenceSettings; pooling: PoolingSettings | undefined }> {
   const { signature, modules, configFinder } = model;
@@ -102,7 +139,7 @@ async function readEmbedder(
 }
 
 /** Drops the prompts of a model that excludes their tokens from pooling, which the pooling step cannot do. */
-function withoutPrompts({ id, warn }: HubModelContext, sentences: SentenceSettings): SentenceSettings {
+function withoutPrompts({ id, warn }: ModelSettings, sentences: SentenceSettings): SentenceSettings {
   const problem = `${id} leaves its prompts out of the pooling, which the pooling step cannot`;
   const { prompts, defaultPromptName = '' } = sentences;
   if (prompts[defaultPromptName])
@@ -112,7 +149,9 @@ function withoutPrompts({ id, warn }: HubModelContext, sentences: SentenceSettin
 }
 
 /** The pooling that sentence-transformers applies to a model that was not saved by it. */
-function defaultPooling({ id, config, warn }: HubModelContext): PoolingSettings {
+function defaultPooling({ id, config, configFinder, warn }: ModelSettings): PoolingSettings {
+  const refusal = configFinder.withheld.get('modules.json');
+  if (refusal) throw new NereidError('NOT_FOUND', `only the original of ${id} says how to pool its tokens: ${refusal}`);
   const isCausal = String([config.architectures].flat()[0]).endsWith('ForCausalLM') && config.is_causal !== false;
   const taken = isCausal ? 'the last is taken' : 'their mean is taken';
   warn(`${id} does not say how to pool its tokens, so ${taken}; check that, and set it in the pooling step's config`);

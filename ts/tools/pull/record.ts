@@ -9,7 +9,9 @@ import { PULL_RECORD_FILE as FILE } from '../../repository/layout.js';
 const FORMAT = 1;
 
 export interface PullRecord {
+  /** The model's name on the hub, or its folder. */
   model: string;
+  /** The ONNX file, or the weights that one was exported from. */
   file: string;
   /** Each repository that a file was taken from, with its commit. */
   commits: Record<string, string>;

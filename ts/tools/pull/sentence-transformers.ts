@@ -10,6 +10,9 @@ type JsonObject = Record<string, unknown>;
 
 /** An entry of modules.json: one stage of a sentence-transformers model. */
 export interface Module {
+  /** The class's full name. */
+  type: string;
+  /** The class's name without its package, such as `Pooling`. */
   kind: string;
   folder: string;
 }
@@ -63,6 +66,7 @@ export async function readModules(configFinder: ConfigFinder): Promise<Module[] 
   const listed = await configFinder.readJson('modules.json');
   if (!Array.isArray(listed)) return undefined;
   return listed.filter(isRecord).map(({ type, path }) => ({
+    type: String(type),
     kind: String(type).replace(/.*\./, ''),
     folder: typeof path === 'string' ? path : '',
   }));

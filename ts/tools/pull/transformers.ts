@@ -1,31 +1,8 @@
-/** Reads a model's task, labels and tokenizer settings from the config files that transformers writes. */
+/** Reads a model's labels and tokenizer settings from the config files that transformers writes. */
 
 import { isRecord } from '../../base/rules.js';
 
-export const TASKS = ['embedding', 'classification', 'entities', 'raw'] as const;
-
-/** What a pulled model answers with. `raw` is the ONNX model's own tensors. */
-export type Task = (typeof TASKS)[number];
-
 type JsonObject = Record<string, unknown>;
-
-const HUB_TASKS = new Map<string | undefined, Task>([
-  ['feature-extraction', 'embedding'],
-  ['sentence-similarity', 'embedding'],
-  ['text-classification', 'classification'],
-  ['text-ranking', 'classification'],
-  ['zero-shot-classification', 'classification'],
-  ['image-classification', 'classification'],
-  ['token-classification', 'entities'],
-]);
-
-/** Infers the model's task. Its architecture counts before the hub's tag, since that says what the last layer is. */
-export function findTask(config: JsonObject, hubTask: string | undefined): Task {
-  const architecture = String([config.architectures].flat()[0] ?? '');
-  if (/For(Sequence|Image)Classification/.test(architecture)) return 'classification';
-  if (/ForTokenClassification/.test(architecture)) return 'entities';
-  return HUB_TASKS.get(hubTask) ?? (!hubTask && /^(?!.*(For|LMHead)).*Model$/.test(architecture) ? 'embedding' : 'raw');
-}
 
 /** The class labels in config.json. `count` is the number of classes, if the ONNX file states it. */
 export function findLabels(config: JsonObject, count: number | undefined): string[] {

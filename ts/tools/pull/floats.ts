@@ -1,0 +1,10 @@
+/** Reads a response's float tensor as numbers. FP16 values arrive as their bits. */
+export function toNumbers({ datatype, data }: { datatype: string; data: ArrayLike<unknown> }): number[] {
+  return Array.from(data, Number).map(datatype === 'FP16' ? fromHalf : Number);
+}
+
+function fromHalf(bits: number): number {
+  const exponent = (bits >> 10) & 0x1f;
+  const fraction = (bits & 0x3ff) / 0x400;
+  return (bits >> 15 ? -1 : 1) * (exponent ? 1 + fraction : fraction) * 2 ** (Math.max(exponent, 1) - 15);
+}

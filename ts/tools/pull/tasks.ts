@@ -1,0 +1,83 @@
+/** Finds out what a model is for from its small files, and names the task if pull lacks it. */
+
+import { isRecord } from '../../base/rules.js';
+import type { Module } from './sentence-transformers.js';
+
+export const TASKS = ['embedding', 'classification', 'entities', 'raw'] as const;
+
+/** What a pulled model answers with. `raw` is the ONNX model's own tensors. */
+export type Task = (typeof TASKS)[number];
+
+/** What a model's small files say of it. */
+export interface TaskEvidence {
+  /** config.json. */
+  config: Record<string, unknown>;
+  /** preprocessor_config.json, or an empty object. */
+  preprocessor: Record<string, unknown>;
+  modules: Module[] | undefined;
+  /** The model card's tag, such as `text-classification`. */
+  tag: string | undefined;
+}
+
+export interface ModelPurpose {
+  input: 'text' | 'image' | 'audio';
+  /** `raw` if the task is not known, or is one that pull lacks. */
+  task: Task;
+  /** The name of the model's task, if pull lacks it. */
+  lacking?: string;
+}
+
+const TAGS = new Map<string | undefined, Task>([
+  ['feature-extraction', 'embedding'],
+  ['sentence-similarity', 'embedding'],
+  ['text-classification', 'classification'],
+  ['text-ranking', 'classification'],
+  ['zero-shot-classification', 'classification'],
+  ['image-classification', 'classification'],
+  ['token-classification', 'entities'],
+]);
+
+export const MASKED_WORDS = 'filling in masked words';
+
+/** The tasks that pull lacks, each with a pattern for its tags and architectures. */
+const LACKING: [name: string, sign: RegExp][] = [
+  ['speech recognition', /automatic-speech-recognition|ForCTC|^Whisper/],
+  ['text to speech', /text-to-speech|ForTextToSpeech/],
+  ['question answering', /^question-answering|ForQuestionAnswering/],
+  ['object detection', /^object-detection|ForObjectDetection/],
+  ['image segmentation', /image-segmentation|Segmentation$/],
+  ['image embeddings', /image-feature-extraction/],
+  ['image to text', /image-to-text|^VisionEncoderDecoder/],
+  [MASKED_WORDS, /fill-mask|ForMaskedLM|ForPreTraining/],
+  ['text generation', /text-generation|ForCausalLM|LMHead|ForConditionalGeneration/],
+];
+
+export function findPurpose(evidence: TaskEvidence): ModelPurpose {
+  const { config, preprocessor, tag } = evidence;
+  const architecture = String([config.architectures].flat()[0] ?? '');
+  const isImage =
+    /ForImageClassification/.test(architecture) ||
+    tag === 'image-classification' ||
+    (Object.keys(preprocessor).length > 0 && !config.vocab_size && !config.text_config);
+  const input = preprocessor.sampling_rate ? 'audio' : isImage ? 'image' : 'text';
+  const task = findTask(architecture, evidence);
+  // One tower of such a model may have an ONNX file of its own.
+  if (task && input === 'text' && isRecord(config.vision_config)) return { input, task, lacking: 'text with images' };
+  if (task && (input === 'text' || (input === 'image' && task === 'classification'))) return { input, task };
+
+  const byInput = { text: undefined, image: task === 'embedding' ? 'image embeddings' : undefined, audio: 'audio' };
+  const lacking =
+    LACKING.find(([, sign]) => sign.test(tag ?? '') || sign.test(architecture))?.[0] ??
+    (task ? undefined : tag?.replaceAll('-', ' ')) ??
+    (isRecord(config.vision_config) ? 'text with images' : byInput[input]);
+  return { input, task: 'raw', ...(lacking && { lacking }) };
+}
+
+/** The architecture counts before the card's tag, since it says what the last layer is. */
+function findTask(architecture: string, { modules, tag }: TaskEvidence): Task | undefined {
+  if (/For(Sequence|Image)Classification/.test(architecture)) return 'classification';
+  if (/ForTokenClassification/.test(architecture)) return 'entities';
+  if (TAGS.has(tag)) return TAGS.get(tag);
+  const isBare = !tag && /^(?!.*(For|LMHead|EncoderDecoder)).*Model$/.test(architecture);
+  return isBare || modules?.some(({ kind }) => kind === 'Pooling') ? 'embedding' : undefined;
+}

@@ -1,0 +1,66 @@
+/** Loads and runs the staged models before they are published. */
+
+import { renderDiagnostic } from '../../base/diagnostic.js';
+import { invalid, LoadError, messageOf } from '../../base/errors.js';
+import { createServer } from '../../server/create.js';
+import { type Comparison, compare } from './comparison.js';
+import { type EntryTarget, type PulledModel, writePipeline } from './entry.js';
+import type { Reference } from './library.js';
+import { paddingChangesAnswers } from './padding-trial.js';
+import { planPipeline } from './pipeline.js';
+
+export interface VerifyRequest extends EntryTarget {
+  /** The model as error messages name it. */
+  model: string;
+  reference: Reference | undefined;
+  warn(message: string): void;
+}
+
+/** The smallest inputs that show a pipeline to work. The image is a PNG of one pixel. */
+const SAMPLES = {
+  text: 'Hello, world.',
+  image: 'iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg==',
+};
+
+/**
+ * Loads the staged models and runs a request, to be sure that they serve. If padding changes answers, it is turned off.
+ * Returns how they compare with the reference, if there is one.
+ */
+export async function verifyEntry(
+  request: VerifyRequest,
+  { spec }: Pick<PulledModel, 'spec'>,
+): Promise<Comparison | undefined> {
+  const { model, folder, name, reference, warn } = request;
+  const preprocessing = spec?.preprocessing;
+  const tidy = (text: string) => text.replaceAll(`${folder}/`, '');
+  const server = await createServer({ modelRepository: folder }).catch((error) => {
+    const errors = error instanceof LoadError && error.diagnostics.filter(({ severity }) => severity === 'error');
+    const causes = errors ? errors.map(renderDiagnostic).join('\n') : messageOf(error);
+    throw invalid(`${model} does not load, so nothing was written\n${tidy(causes)}`);
+  });
+  let isSensitive = false;
+  let comparison: Comparison | undefined;
+  try {
+    // One pixel is no test of a model that takes images at their own size.
+    if (
+      preprocessing &&
+      (preprocessing.kind === 'text' || preprocessing.recipe.size || preprocessing.recipe.shortestEdge)
+    )
+      await server.infer(name, {
+        inputs: { [preprocessing.kind]: { data: [SAMPLES[preprocessing.kind]], shape: [1, 1] } },
+      });
+    if (spec && preprocessing?.kind === 'text' && planPipeline(spec).maxBatchSize > 1)
+      isSensitive = await paddingChangesAnswers(server, name);
+    if (spec && reference && !isSensitive) comparison = await compare(server, name, spec, reference);
+    for (const diagnostic of isSensitive ? [] : server.models.flatMap(({ diagnostics }) => diagnostics))
+      if (diagnostic.severity === 'warning') warn(tidy(renderDiagnostic(diagnostic).replace(/^warning: /, '')));
+  } catch (error) {
+    throw invalid(`${model} loads but does not run, so nothing was written: ${messageOf(error)}`);
+  } finally {
+    await server.close();
+  }
+  if (!isSensitive || !spec || preprocessing?.kind !== 'text') return comparison;
+  const unpadded = { ...spec, preprocessing: { ...preprocessing, failedPaddingTrial: true } };
+  await writePipeline(folder, name, unpadded);
+  return verifyEntry(request, { spec: unpadded });
+}
