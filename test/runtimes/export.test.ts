@@ -27,9 +27,10 @@ test('a saved sentence-transformer gives its own embeddings, in shared batches',
   const { outputs } = await server.infer('embedder', INPUTS);
   expect(largestDifference([...outputs.embedding.data], expected.embeddings.flat())).toBeLessThan(1e-5);
 
-  await Promise.all(Array.from({ length: 64 }, () => server.infer('embedder', INPUTS)));
-  const { execution_count } = await stats('embedder-onnx');
-  expect(execution_count).toBeLessThan(64);
+  const before = await stats('embedder-onnx');
+  const one = (text: string) => server.infer('embedder', { inputs: { text: { data: [text], shape: [1, 1] } } });
+  await Promise.all(Array.from({ length: 64 }, (_, index) => one(TEXTS[index % 3])));
+  expect((await stats('embedder-onnx')).execution_count - before.execution_count).toBeLessThan(64);
 });
 
 test("a fine-tune with pickled tensors and only a vocab.txt finds the entities of transformers' pipeline", async () => {

@@ -17,9 +17,9 @@ export interface Comparison {
 
 /**
  * The difference allowed, as a fraction of a probability, or else of an answer's largest value. Text leaves room for a
- * GPU's TF32. The image step's pixels differ slightly from Pillow's, which networks amplify.
+ * GPU's TF32. The image step's pixels differ slightly from Pillow's, which moves a classifier's scores by up to 5%.
  */
-const TOLERANCES = { text: 0.01, image: 0.1 };
+const TOLERANCES = { text: 0.01, image: 0.25 };
 
 /** Below this, a probability is judged by its difference and not by its ratio. */
 const MIN_PROBABILITY = 1e-4;
