@@ -210,7 +210,8 @@ def export(job: Job, network: Any, preprocessor: Any, file: Path) -> None:
     import torch
     from onnx_ir.passes.common import RemoveUnusedNodesPass
     from PIL import Image
-    from transformers.exporters.exporter_onnx import OnnxConfig, OnnxExporter
+    from transformers.exporters.configs import OnnxConfig
+    from transformers.exporters.exporter_onnx import OnnxExporter
 
     # The samples have three rows, since an axis of size 1 would be exported as fixed.
     if job.kind == "image-classification":
@@ -223,7 +224,7 @@ def export(job: Job, network: Any, preprocessor: Any, file: Path) -> None:
         axes = ["batch", "sequence"]
     network.config.use_cache = False
     shapes = {name: dict.fromkeys(range(len(axes)), torch.export.Dim.DYNAMIC) for name in inputs}
-    exporter: Any = OnnxExporter()
+    exporter: Any = OnnxExporter()  # type: ignore[no-untyped-call]
     program = exporter.export(network, inputs, OnnxConfig(dynamic_shapes=shapes, opset_version=OPSET)).program
 
     graph = program.graph
