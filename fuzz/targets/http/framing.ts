@@ -36,7 +36,7 @@ function ours(bytes: Buffer, nextSize: () => number): { requests: Framed[]; refu
       at += request.headLength;
       const { method, url, headers } = request;
       const framed = { method, url, headers: Object.keys(headers).sort(), body: '' };
-      const reader = new BodyReader(request);
+      const reader = new BodyReader(request, undefined);
       request.on('data', (chunk) => {
         framed.body += chunk.toString('latin1');
       });
