@@ -8,13 +8,13 @@ import type { ServerContext } from './context.js';
 import type { RuntimeDescriptor } from './discovery/runtime.js';
 import type { InstallRecipe } from './install-recipe.js';
 import type { InspectedModelFile, ModelFileQuery } from './model-file.js';
-import type { ModelSettings } from './model-settings.js';
+import type { ModelParameterSettings } from './model-settings.js';
 
 /** What a backend's `configure` gets: one model's config, and what all loads share. */
 export interface BackendConfigureContext extends ServerContext {
   config: ModelConfig;
   parameters: ParameterReader;
-  modelSettings: ModelSettings;
+  modelSettings: ModelParameterSettings;
   /** The libraries of custom operators that the config's `model_operations` names. */
   opLibraries: string[];
   report: DiagnosticCollector;

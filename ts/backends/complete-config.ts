@@ -6,7 +6,7 @@ import { at, type ModelConfig } from '../config/schema.js';
 import { completeFromSignature, type Signature } from '../config/signature.js';
 import { validatePreferredSizes } from '../config/validate.js';
 import { validateTensors } from '../config/validate-tensors.js';
-import { type ModelSettings, resolveFixedBatch } from './model-settings.js';
+import { type ModelParameterSettings, resolveFixedBatch } from './model-settings.js';
 
 /** An auto-completed config, and the batch size that the model is fixed at, if any. */
 export interface ConfigAndFixedBatch {
@@ -23,7 +23,7 @@ export function validateComplete(config: ModelConfig, report: DiagnosticCollecto
 export function completeConfig(
   written: ModelConfig,
   signature: Signature | null,
-  settings: ModelSettings,
+  settings: ModelParameterSettings,
   report: DiagnosticCollector,
 ): ConfigAndFixedBatch | undefined {
   const own = report.apart();
@@ -35,7 +35,7 @@ export function completeConfig(
 function complete(
   written: ModelConfig,
   signature: Signature | null,
-  settings: ModelSettings,
+  settings: ModelParameterSettings,
   report: DiagnosticCollector,
 ): ConfigAndFixedBatch {
   let config = written;

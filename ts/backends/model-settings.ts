@@ -9,7 +9,7 @@ import { readGraphBytes } from './cuda-graphs.js';
 import { type IsolationSettings, readIsolation } from './isolation/settings.js';
 import { type PaddingSettings, readPadding } from './padding-settings.js';
 
-export interface ModelSettings extends IsolationSettings {
+export interface ModelParameterSettings extends IsolationSettings {
   /** `auto` batches unless the model file shows that it is unsafe. */
   batching: 'auto' | 'on' | 'off';
   /** The one batch size that the model takes, or `true` for the size in the model file. */
@@ -25,7 +25,11 @@ export interface ModelSettings extends IsolationSettings {
   maxBatchTokens: number | undefined;
 }
 
-export function readSettings(config: ModelConfig, parameters: ParameterReader, autoComplete: boolean): ModelSettings {
+export function readSettings(
+  config: ModelConfig,
+  parameters: ParameterReader,
+  autoComplete: boolean,
+): ModelParameterSettings {
   const batching = parameters.read('nereid.batching', 'auto, on or off', (text) => {
     const enabled = parseBoolean(text);
     if (enabled === undefined) return text.toLowerCase() === 'auto' ? 'auto' : undefined;
@@ -51,7 +55,7 @@ export function readSettings(config: ModelConfig, parameters: ParameterReader, a
 
 /** The one batch size that the model takes, if batches of other sizes are to be split and padded to it. */
 export function resolveFixedBatch(
-  { fixedBatch }: ModelSettings,
+  { fixedBatch }: ModelParameterSettings,
   config: ModelConfig,
   signature: Signature | null,
   report: DiagnosticCollector,

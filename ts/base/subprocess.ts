@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
 import { NereidError } from './errors.js';
 
-interface RunOptions {
+interface SubprocessOptions {
   /** Environment variables to add to this process's own. */
   env?: Record<string, string>;
   /** Why the command is needed, for the error if it is not installed. */
@@ -11,7 +11,11 @@ interface RunOptions {
 }
 
 /** Runs a tool in the user's terminal, where it shows its own progress and errors. */
-export function run(command: string, args: readonly string[], { env, purpose, signal }: RunOptions): Promise<void> {
+export function run(
+  command: string,
+  args: readonly string[],
+  { env, purpose, signal }: SubprocessOptions,
+): Promise<void> {
   return new Promise((resolve, reject) => {
     const fail = (problem: string) => reject(new NereidError('UNAVAILABLE', problem));
     spawn(command, args, { stdio: ['ignore', 'inherit', 'inherit'], env: { ...process.env, ...env }, signal })

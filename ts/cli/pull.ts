@@ -2,7 +2,7 @@ import { constants } from 'node:os';
 import { invalid } from '../base/errors.js';
 import { choice, describeFlags, type FlagValueType, flag, parseArguments, SWITCH, text } from '../options/arguments.js';
 import { repositoryToWrite } from '../repository/staging.js';
-import type { PulledModel } from '../tools/pull/entry.js';
+import type { PulledModelSummary } from '../tools/pull/entry.js';
 import { type PullOptions, type PullResult, pullModel } from '../tools/pull/pull.js';
 import { COMPARE_MODES } from '../tools/pull/reference.js';
 import { TASKS } from '../tools/pull/tasks.js';
@@ -108,7 +108,7 @@ function describeComparison(comparison: PullResult['comparison']): string {
   return `compared with ${library} on ${inputs}: the largest difference is ${difference.toExponential(1)}`;
 }
 
-function exampleCall(name: string, { spec }: PulledModel): string {
+function exampleCall(name: string, { spec }: PulledModelSummary): string {
   const url = `localhost:8000/v2/models/${name}`;
   if (!spec) return `curl ${url}`;
   const { task, preprocessing } = spec;

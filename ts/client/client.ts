@@ -29,7 +29,7 @@ import type {
   UnloadOptions,
   Version,
 } from '../protocol/types.js';
-import { decodeResponse, type PreparedRequest, prepare, type Reply } from './codec.js';
+import { type CopiedInferRequest, decodeResponse, type JsonAndBinaryReply, prepare } from './codec.js';
 import { toBase64 } from './elements.js';
 import { HttpTransport, modelPath } from './http.js';
 import type { PlatformNetworking } from './platform.js';
@@ -91,7 +91,7 @@ export class RemoteClient implements Client {
   async infer(model: string, request: CallerRequest, options: CallOptions = {}): Promise<InferResponse> {
     const prepared = this.#prepare(model, request, options);
     let response: InferResponse | undefined;
-    const onReply = (reply: Reply) => {
+    const onReply = (reply: JsonAndBinaryReply) => {
       if (this.#socket && !reply.json.final)
         throw new NereidError('UNSUPPORTED', 'the model is decoupled, and may answer many times; call stream()');
       response = decodeResponse(reply, prepared);
@@ -108,7 +108,7 @@ export class RemoteClient implements Client {
       if (signal?.aborted) throw new AbortError(signal.reason);
       const unsubscribe = onAbort(signal, () => combined.abort(signal?.reason));
       onAbort(stopped, () => combined.abort());
-      const onReply = (reply: Reply) => {
+      const onReply = (reply: JsonAndBinaryReply) => {
         const response = decodeResponse(reply, prepared);
         if (!isEmpty(response)) emit(response);
       };
@@ -194,13 +194,17 @@ export class RemoteClient implements Client {
       withRetries(this.#retries, signal, () => this.#http.call(path, signal, body, false, headers));
   }
 
-  #prepare(model: string, request: CallerRequest, options: CallOptions): PreparedRequest {
+  #prepare(model: string, request: CallerRequest, options: CallOptions): CopiedInferRequest {
     return prepare(String(model), checkRequest(request, options), this.#isBinary);
   }
 
-  #infer(request: PreparedRequest, onReply: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
+  #infer(
+    request: CopiedInferRequest,
+    onReply: (reply: JsonAndBinaryReply) => void,
+    signal: AbortSignal | undefined,
+  ): Promise<void> {
     const path = modelPath(request.model, request.version);
-    const send = async (typed: PreparedRequest) => {
+    const send = async (typed: CopiedInferRequest) => {
       if (signal?.aborted) throw new AbortError(signal.reason);
       await (this.#socket ?? this.#http).infer(typed, onReply, signal);
     };
@@ -254,7 +258,7 @@ export function parseBase(url: string | URL): string {
  * Fills in the inputs' data types from the metadata.
  * Any type will do for an unknown input, which the server rejects.
  */
-function withTypes(request: PreparedRequest, { inputs }: ModelMetadata): PreparedRequest {
+function withTypes(request: CopiedInferRequest, { inputs }: ModelMetadata): CopiedInferRequest {
   const typeOf = (name: string) => inputs.find((input) => input.name === name)?.datatype ?? 'FP64';
   return {
     ...request,

@@ -4,20 +4,20 @@ import { messageOf, NereidError } from '../base/errors.js';
 import { parseLossless } from '../base/json.js';
 import { integer } from '../base/rules.js';
 import { ARRAYS, type NonBytesDataType } from '../protocol/arrays.js';
-import type { CheckedInput, CheckedRequest } from '../protocol/request.js';
+import type { ValidatedInferRequest, ValidatedInputTensor } from '../protocol/request.js';
 import type { DataType, InferResponse, Tensor } from '../protocol/types.js';
 import { asText, encoder, packStrings, printNumbers, readNumbers, toArray, unpackStrings } from './elements.js';
 
 const [, isSize] = integer(0);
 
 /** A validated request whose tensors have been copied, so that the caller may reuse its arrays. */
-export interface PreparedRequest extends CheckedRequest {
+export interface CopiedInferRequest extends ValidatedInferRequest {
   model: string;
   isBinary: boolean;
 }
 
 /** What a server sent: its JSON, and the binary tensors after it. */
-export interface Reply {
+export interface JsonAndBinaryReply {
   json: InferReplyJson;
   binary: Uint8Array;
 }
@@ -42,8 +42,16 @@ export interface InferReplyJson {
   code?: NereidError['code'];
 }
 
-export function prepare(model: string, request: CheckedRequest, isBinary: boolean): PreparedRequest {
-  const detach = ({ name, datatype, shape, isPlain, bytes, json, strings }: CheckedInput): CheckedInput => {
+export function prepare(model: string, request: ValidatedInferRequest, isBinary: boolean): CopiedInferRequest {
+  const detach = ({
+    name,
+    datatype,
+    shape,
+    isPlain,
+    bytes,
+    json,
+    strings,
+  }: ValidatedInputTensor): ValidatedInputTensor => {
     const input = { name, datatype, shape: [...shape], isPlain };
     if (bytes && !isBinary) return { ...input, json: printNumbers(datatype as NonBytesDataType, bytes) };
     if (strings?.every((element) => typeof element === 'string') && !isBinary)
@@ -54,9 +62,9 @@ export function prepare(model: string, request: CheckedRequest, isBinary: boolea
 }
 
 /** Encodes a request as JSON and binary tensors. The members of `more` are added to the JSON. */
-export function encodeRequest(request: PreparedRequest, more: object): { json: string; tensors: Uint8Array[] } {
+export function encodeRequest(request: CopiedInferRequest, more: object): { json: string; tensors: Uint8Array[] } {
   const { inputs, outputs, isBinary, priority, timeoutMicroseconds } = request;
-  const printInput = ({ name, datatype, shape, bytes, json }: CheckedInput) => {
+  const printInput = ({ name, datatype, shape, bytes, json }: ValidatedInputTensor) => {
     const described = JSON.stringify({
       name,
       datatype,
@@ -83,14 +91,14 @@ export function encodeRequest(request: PreparedRequest, more: object): { json: s
   return { json, tensors: inputs.flatMap(({ bytes }) => bytes ?? []) };
 }
 
-export function parseReply(json: string | Uint8Array, binary: Uint8Array = new Uint8Array()): Reply {
+export function parseReply(json: string | Uint8Array, binary: Uint8Array = new Uint8Array()): JsonAndBinaryReply {
   return decodeOrThrow(() => ({
     json: parseLossless(typeof json === 'string' ? json : new TextDecoder().decode(json)) as InferReplyJson,
     binary,
   }));
 }
 
-export function decodeResponse({ json, binary }: Reply, request: PreparedRequest): InferResponse {
+export function decodeResponse({ json, binary }: JsonAndBinaryReply, request: CopiedInferRequest): InferResponse {
   let at = 0;
   const decode = ({ name, datatype, shape, data = [], parameters }: NonNullable<InferReplyJson['outputs']>[number]) => {
     const size = parameters?.binary_data_size;

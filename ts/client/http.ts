@@ -1,7 +1,7 @@
 import { AbortError, type ErrorCode, invalid, messageOf, NereidError, QUEUE_FULL } from '../base/errors.js';
 import { parseLossless } from '../base/json.js';
 import { show } from '../base/rules.js';
-import { decodeOrThrow, encodeRequest, type PreparedRequest, parseReply, type Reply } from './codec.js';
+import { type CopiedInferRequest, decodeOrThrow, encodeRequest, type JsonAndBinaryReply, parseReply } from './codec.js';
 import { concat, encoder } from './elements.js';
 import type { Bytes, HttpRequest, HttpResponse, PlatformNetworking } from './platform.js';
 import { markRetryable } from './retry.js';
@@ -23,7 +23,11 @@ export function modelPath(model: string, version?: unknown): string {
   return `/v2/models/${encodeURIComponent(model)}${version === undefined ? '' : `/versions/${encodeURIComponent(String(version))}`}`;
 }
 
-export function encodeInfer(request: PreparedRequest): { path: string; headers: Record<string, string>; body: Bytes } {
+export function encodeInfer(request: CopiedInferRequest): {
+  path: string;
+  headers: Record<string, string>;
+  body: Bytes;
+} {
   const { json, tensors } = encodeRequest(request, { id: request.id });
   const head = encoder.encode(json);
   const headers = {
@@ -45,7 +49,11 @@ export class HttpTransport {
     this.#platform = platform;
   }
 
-  async infer(request: PreparedRequest, emit: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
+  async infer(
+    request: CopiedInferRequest,
+    emit: (reply: JsonAndBinaryReply) => void,
+    signal: AbortSignal | undefined,
+  ): Promise<void> {
     const { path, ...encoded } = encodeInfer(request);
     const { body, header } = await this.#send(path, { method: 'POST', ...encoded, signal });
     const length = Number(header(JSON_LENGTH) ?? body.length);

@@ -1,6 +1,6 @@
 import { onAbort } from '../base/abort.js';
 import { AbortError, NereidError } from '../base/errors.js';
-import { decodeOrThrow, encodeRequest, type PreparedRequest, parseReply, type Reply } from './codec.js';
+import { type CopiedInferRequest, decodeOrThrow, encodeRequest, type JsonAndBinaryReply, parseReply } from './codec.js';
 import { concat, encoder, prefixed, unprefixed } from './elements.js';
 import type { Bytes, WebSocketLike } from './platform.js';
 import { markRetryable } from './retry.js';
@@ -10,7 +10,7 @@ const TOO_LARGE = 1009;
 
 /** An inference call that is waiting for its replies. */
 interface PendingCall {
-  emit(reply: Reply): void;
+  emit(reply: JsonAndBinaryReply): void;
   end(error?: unknown): void;
   /** Ends the call with an error, and cancels it on the server in case it is still running. */
   fail(error: unknown): void;
@@ -31,7 +31,11 @@ export class WebSocketTransport {
     this.#connect = connect;
   }
 
-  infer(request: PreparedRequest, emit: (reply: Reply) => void, signal: AbortSignal | undefined): Promise<void> {
+  infer(
+    request: CopiedInferRequest,
+    emit: (reply: JsonAndBinaryReply) => void,
+    signal: AbortSignal | undefined,
+  ): Promise<void> {
     return new Promise((resolve, reject) => {
       // The id on the wire is our own, since callers' ids may repeat.
       const id = String(++this.#lastId);

@@ -8,7 +8,7 @@ import { addon } from './loader.js';
 import { releaseUnwanted } from './reply-reader.js';
 
 /** Receives a call's result. `value` is meaningful only when there is no error. */
-export type Callback<T> = (error: NereidError | undefined, value: T) => void;
+export type ErrorFirstCallback<T> = (error: NereidError | undefined, value: T) => void;
 
 /** What the thread that created the engine does on behalf of all threads. */
 export interface OwnerThreadHooks {
@@ -43,12 +43,12 @@ const PART = 2;
  * alive until a full collection.
  */
 interface Callbacks {
-  onEnd: Callback<never> | undefined;
+  onEnd: ErrorFirstCallback<never> | undefined;
   onPart: ((part: never) => void) | undefined;
 }
 
 /** Holds this thread's handle to the engine, and routes each result to the callback that awaits its ticket. */
-export class Dispatcher {
+export class EngineCallDispatcher {
   readonly handle: EngineHandle;
   hooks: OwnerThreadHooks | undefined;
   readonly #logger: Logger;
@@ -91,7 +91,11 @@ export class Dispatcher {
   }
 
   /** Calls `onPart` for each streamed part, then `callback`. The process stays alive while any ticket is awaited. */
-  expect<T, Part>(ticket: AsyncCallTicket<T, Part>, callback: Callback<T>, onPart?: (part: Part) => void): void {
+  expect<T, Part>(
+    ticket: AsyncCallTicket<T, Part>,
+    callback: ErrorFirstCallback<T>,
+    onPart?: (part: Part) => void,
+  ): void {
     if (this.isDetached) {
       queueMicrotask(() => callback(closed(), undefined as never));
       return;
@@ -171,7 +175,7 @@ export class Dispatcher {
     }
   }
 
-  #take(ticket: number): Callback<never> | undefined {
+  #take(ticket: number): ErrorFirstCallback<never> | undefined {
     const callbacks = this.#pending.get(ticket);
     if (!callbacks) return undefined;
     const { onEnd } = callbacks;

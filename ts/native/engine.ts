@@ -1,6 +1,6 @@
 import { type Logger, SILENT } from '../base/logger.js';
 import type { EngineHandle, EngineOptions } from './addon.js';
-import { Dispatcher, type OwnerThreadHooks } from './dispatcher.js';
+import { EngineCallDispatcher, type OwnerThreadHooks } from './dispatcher.js';
 import { inspectionCalls, type ModelFileInspectionCalls } from './inspection.js';
 import { type EngineLifecycleCalls, lifecycleCalls } from './lifecycle.js';
 import { addon } from './loader.js';
@@ -21,10 +21,10 @@ export class Engine {
   readonly sharedMemory: SharedMemoryCalls;
   readonly transport: TransportCalls;
   readonly lifecycle: EngineLifecycleCalls;
-  readonly #dispatcher: Dispatcher;
+  readonly #dispatcher: EngineCallDispatcher;
 
   private constructor(connect: (wake: () => void) => EngineHandle, logger: Logger, holdsProcess: boolean) {
-    const dispatcher = new Dispatcher(connect, logger, holdsProcess);
+    const dispatcher = new EngineCallDispatcher(connect, logger, holdsProcess);
     this.#dispatcher = dispatcher;
     this.requests = requestCalls(dispatcher);
     this.models = modelCalls(dispatcher);

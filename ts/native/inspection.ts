@@ -1,10 +1,10 @@
 /** Reads model files without running them. */
 
-import type { Dispatcher } from './dispatcher.js';
+import type { EngineCallDispatcher } from './dispatcher.js';
 
 export type ModelFileInspectionCalls = ReturnType<typeof inspectionCalls>;
 
-export function inspectionCalls(dispatcher: Dispatcher) {
+export function inspectionCalls(dispatcher: EngineCallDispatcher) {
   return {
     ...dispatcher.asyncMethods('inspect', 'readGraph'),
   };

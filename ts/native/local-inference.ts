@@ -5,9 +5,9 @@ import { AbortError, closed } from '../base/errors.js';
 import { copyElements } from '../protocol/plain-input.js';
 import {
   type CallerRequest,
-  type CheckedInput,
-  type CheckedRequest,
   checkRequest,
+  type ValidatedInferRequest,
+  type ValidatedInputTensor,
   withShapes,
 } from '../protocol/request.js';
 import { type EmitFn, eagerStream, isEmpty } from '../protocol/stream.js';
@@ -61,7 +61,7 @@ export class InProcessInference {
 
   async #submitPlain(
     model: string,
-    checked: CheckedRequest,
+    checked: ValidatedInferRequest,
     signal: AbortSignal | undefined,
     stream: StreamTarget | undefined,
   ): Promise<InferResponse> {
@@ -74,7 +74,7 @@ export class InProcessInference {
 
   #submit(
     model: string,
-    checked: CheckedRequest,
+    checked: ValidatedInferRequest,
     signal: AbortSignal | undefined,
     stream: StreamTarget | undefined,
   ): Promise<InferResponse> {
@@ -104,7 +104,7 @@ export class InProcessInference {
   }
 }
 
-function copyInput(input: CheckedInput): CheckedInput {
+function copyInput(input: ValidatedInputTensor): ValidatedInputTensor {
   const { shape, bytes, strings } = input;
   return { ...input, shape: [...shape], bytes: bytes?.slice(), strings: strings && copyElements(strings) };
 }

@@ -1,11 +1,11 @@
 /** Statistics, metrics, tracing and the state of the GPUs. */
 
 import type { ModelStats } from './addon.js';
-import type { Dispatcher } from './dispatcher.js';
+import type { EngineCallDispatcher } from './dispatcher.js';
 
 export type MonitoringCalls = ReturnType<typeof monitoringCalls>;
 
-export function monitoringCalls(dispatcher: Dispatcher) {
+export function monitoringCalls(dispatcher: EngineCallDispatcher) {
   const json = dispatcher.syncMethods('statistics', 'nextStatistics');
   return {
     ...dispatcher.asyncMethods('listGpus', 'readGpu'),

@@ -8,7 +8,7 @@ import type {
   TensorRequest,
   TensorResponse,
 } from './addon.js';
-import type { Callback, Dispatcher } from './dispatcher.js';
+import type { EngineCallDispatcher, ErrorFirstCallback } from './dispatcher.js';
 import { toError } from './errors.js';
 import { addon } from './loader.js';
 
@@ -27,7 +27,7 @@ const MAX_UNFLUSHED = 32;
 
 export type RequestCalls = ReturnType<typeof requestCalls>;
 
-export function requestCalls(dispatcher: Dispatcher) {
+export function requestCalls(dispatcher: EngineCallDispatcher) {
   const { handle } = dispatcher;
   let unflushed = 0;
   const flush = () => {
@@ -50,7 +50,7 @@ export function requestCalls(dispatcher: Dispatcher) {
       to: EncodedRequestInfo,
       body: IncomingBody | Uint8Array,
       jsonLength: number | undefined,
-      onEnd: Callback<EncodedReply>,
+      onEnd: ErrorFirstCallback<EncodedReply>,
       onPart?: (part: EncodedReply) => void,
     ): RequestId {
       const { model, dialect } = to;
@@ -71,7 +71,7 @@ export function requestCalls(dispatcher: Dispatcher) {
       model: string,
       version: string | undefined,
       request: TensorRequest,
-      onEnd: Callback<TensorResponse>,
+      onEnd: ErrorFirstCallback<TensorResponse>,
       onPart?: (part: TensorResponse) => void,
     ): RequestId {
       try {

@@ -12,7 +12,7 @@ import type {
   StagedModel,
   TaskCancelOrAckNotice,
 } from './addon.js';
-import type { Dispatcher } from './dispatcher.js';
+import type { EngineCallDispatcher } from './dispatcher.js';
 import { addon } from './loader.js';
 
 export type BackendRuntimeCalls = ReturnType<typeof runtimeCalls>;
@@ -24,7 +24,7 @@ function optionsJson(options: unknown): string {
   );
 }
 
-export function runtimeCalls(dispatcher: Dispatcher) {
+export function runtimeCalls(dispatcher: EngineCallDispatcher) {
   const withJson = dispatcher.asyncMethods('open', 'buildEngine');
   return {
     ...dispatcher.asyncMethods(

@@ -1,10 +1,10 @@
 /** The system and CUDA shared memory regions that clients register. */
 
-import type { Dispatcher } from './dispatcher.js';
+import type { EngineCallDispatcher } from './dispatcher.js';
 
 export type SharedMemoryCalls = ReturnType<typeof sharedMemoryCalls>;
 
-export function sharedMemoryCalls(dispatcher: Dispatcher) {
+export function sharedMemoryCalls(dispatcher: EngineCallDispatcher) {
   return {
     ...dispatcher.asyncMethods('registerRegion', 'unregisterRegions'),
     ...dispatcher.syncMethods('regions'),

@@ -1,12 +1,12 @@
 /** The network work that Rust does: the gRPC server, and compression and conversion of HTTP bodies. */
 
 import type { GrpcOptions, GrpcServer } from './addon.js';
-import type { Dispatcher } from './dispatcher.js';
+import type { EngineCallDispatcher } from './dispatcher.js';
 import { callNative } from './errors.js';
 
 export type TransportCalls = ReturnType<typeof transportCalls>;
 
-export function transportCalls(dispatcher: Dispatcher) {
+export function transportCalls(dispatcher: EngineCallDispatcher) {
   return {
     ...dispatcher.asyncMethods('decompress', 'compress', 'encodeLegacy'),
 

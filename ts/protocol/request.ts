@@ -32,11 +32,11 @@ import type {
 export type CallerRequest = InferRequest<AnyModel, OutputChoice, PlainInput>;
 
 /** An inference request that has been validated and normalized. */
-export interface CheckedRequest {
+export interface ValidatedInferRequest {
   id: string | undefined;
   version: string | undefined;
   traceparent: string | undefined;
-  inputs: CheckedInput[];
+  inputs: ValidatedInputTensor[];
   outputs: ValidatedRequestedOutput[];
   priority: number;
   timeoutMicroseconds: number;
@@ -48,7 +48,7 @@ export interface CheckedRequest {
  * A validated input tensor.
  * Exactly one of `bytes`, `json` and `strings` is set, and it may still be the caller's memory.
  */
-export interface CheckedInput {
+export interface ValidatedInputTensor {
   name: string;
   /** The data type. If it is undefined, the model's type for this input is used. */
   datatype: string | undefined;
@@ -117,7 +117,7 @@ export function checkLoad(options: LoadOptions): LoadOptions & { config?: string
   return { config: typeof config === 'object' ? JSON.stringify(config, quoteBigints) : config, files };
 }
 
-export function checkRequest(request: CallerRequest, options: CallOptions): CheckedRequest {
+export function checkRequest(request: CallerRequest, options: CallOptions): ValidatedInferRequest {
   checkOptions(options, CALL_RULES, 'the options of a call');
   checkOptions(request, REQUEST_RULES, 'the request');
   const { inputs = {}, outputs = [], priority = 0, queueTimeoutMs = 0 } = request;
@@ -137,16 +137,16 @@ export function checkRequest(request: CallerRequest, options: CallOptions): Chec
 }
 
 /** Gives each plain input the shape that the model's `inputs` declare for it. */
-export function withShapes<Request extends CheckedRequest>(
+export function withShapes<Request extends ValidatedInferRequest>(
   request: Request,
   inputs: readonly TensorMetadata[],
 ): Request {
-  const fit = (input: CheckedInput) =>
+  const fit = (input: ValidatedInputTensor) =>
     input.isPlain ? { ...input, shape: plainShape(input.name, input.shape[0] as number, inputs) } : input;
   return { ...request, inputs: request.inputs.map(fit) };
 }
 
-function checkInput(name: string, input: InputTensor | PlainInput): CheckedInput {
+function checkInput(name: string, input: InputTensor | PlainInput): ValidatedInputTensor {
   const strings = (input as InputTensor | undefined)?.data ? undefined : toElements(input);
   if (!strings) return checkTensor('input', name, input as InputTensor);
   if (strings.length === 0) throw invalid(`input '${name}' is an empty list; give one element or more`);
@@ -163,7 +163,7 @@ function printParameters({ parameters, sequence }: CallerRequest): string | unde
   return `{${Object.entries(all).map(([key, value]) => `${print(key)}:${print(value)}`)}}`;
 }
 
-export function checkTensor(side: 'input' | 'output', name: string, input: InputTensor): CheckedInput {
+export function checkTensor(side: 'input' | 'output', name: string, input: InputTensor): ValidatedInputTensor {
   const subject = `${side} '${name}'`;
   if (!input?.data || !input.shape) throw invalid(`${subject} must be { data, shape }`);
   checkOptions(input, INPUT_RULES, subject);

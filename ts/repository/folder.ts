@@ -18,7 +18,7 @@ import { findVersions } from './version-folders.js';
 import { selectVersions } from './versions.js';
 
 /** The settings that affect how a model's config is found and parsed. */
-export interface ReadModelOptions {
+export interface ConfigReadOptions {
   modelConfigName?: string;
   autoCompleteConfig: boolean;
   maxNestingDepth: number;
@@ -38,7 +38,7 @@ export interface ModelConfigAndVersions {
  */
 export async function readModel(
   folder: ModelFolder,
-  options: ReadModelOptions,
+  options: ConfigReadOptions,
   report: DiagnosticCollector,
 ): Promise<ModelConfigAndVersions | undefined> {
   const { name, path } = folder;
@@ -101,7 +101,7 @@ export async function readConfigFile(
 async function findConfig(
   { name, path }: ModelFolder,
   names: string[],
-  options: ReadModelOptions,
+  options: ConfigReadOptions,
   report: DiagnosticCollector,
 ): Promise<ConfigParseResult | undefined> {
   if (options.config !== undefined) {

@@ -3,7 +3,7 @@
 import { MIMEType } from 'node:util';
 import { invalid, messageOf } from '../../base/errors.js';
 import { show } from '../../base/rules.js';
-import type { ModelDescription } from '../../models/plan/description.js';
+import type { ModelMetadataAndConfig } from '../../models/plan/description.js';
 import type { ProtocolService } from '../../service/service.js';
 import type { HttpRequest } from './messages.js';
 import { HttpError } from './reply.js';
@@ -75,7 +75,7 @@ function checkParts(body: Buffer, boundary: string): void {
 }
 
 /** Names each file for the input that it goes to: that of its own name, or else the only one that is still missing. */
-function assignFiles(fields: Field[], modelName: string, { inputs, optionalInputs }: ModelDescription): Field[] {
+function assignFiles(fields: Field[], modelName: string, { inputs, optionalInputs }: ModelMetadataAndConfig): Field[] {
   const candidates = inputs.filter(({ datatype }) => datatype === 'BYTES').map(({ name }) => name);
   const missing = candidates.filter((name) => !optionalInputs.includes(name) && fields.every(([key]) => key !== name));
   return fields.map(([name, value]) => {
@@ -89,7 +89,7 @@ function assignFiles(fields: Field[], modelName: string, { inputs, optionalInput
 }
 
 /** Writes the fields as a JSON object. Those of one name become a list. */
-function encodeFields(fields: Field[], { inputs }: ModelDescription): Buffer {
+function encodeFields(fields: Field[], { inputs }: ModelMetadataAndConfig): Buffer {
   const members = new Map<string, string[]>();
   for (const [name, value] of fields) {
     const isText = name === 'id' || inputs.some((input) => input.name === name && input.datatype === 'BYTES');

@@ -15,7 +15,7 @@ import { findFile } from '../../repository/files.js';
 import type { Backend, OpenedModel, OpenModelRequest } from '../backend.js';
 import { recordingFiles } from '../isolation/loaded-files.js';
 import { DEFAULT_HANG_SECONDS } from '../isolation/settings.js';
-import { completeFromDescription, describe, type ModelDescription } from './describe.js';
+import { completeFromDescription, describe, type SerializableModelDefinition } from './describe.js';
 import { watchForHangs } from './hangs.js';
 import { importDefinition } from './import.js';
 import { SCRIPT_SOURCES } from './loaded-files.js';
@@ -36,7 +36,7 @@ export const script: Backend = {
     /** Makes a slot for each instance, and calls `serve` to start the instance in it. */
     async function open(
       { config, version, definition, isIsolated }: OpenModelRequest,
-      description: ModelDescription,
+      description: SerializableModelDefinition,
       serve: (assignment: InstanceSlotSettings, slot: ScriptInstanceSlot, index: number) => Promise<unknown>,
     ): Promise<OpenedModel> {
       const completed = completeFromDescription(config, description, written.instance_group.length > 0);

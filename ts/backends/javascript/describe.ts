@@ -17,7 +17,7 @@ import { ARRAYS } from '../../protocol/arrays.js';
 import type { ModelDefinition, TensorSpecs } from '../../protocol/model-definition.js';
 
 /** A definition without its functions, so that it can cross threads. */
-export interface ModelDescription {
+export interface SerializableModelDefinition {
   inputs: TensorSpecs;
   outputs: TensorSpecs;
   maxBatchSize: number;
@@ -56,7 +56,7 @@ const RULES: Record<keyof ModelDefinition, ValidationRule> = {
   stream: FUNCTION,
 };
 
-export function describe(definition: ModelDefinition): ModelDescription {
+export function describe(definition: ModelDefinition): SerializableModelDefinition {
   checkOptions(definition, RULES, "the model's definition");
   const { inputs, outputs, maxBatchSize = 0, instances = 1, execute, stream } = definition;
   if (!inputs || !outputs) throw invalid("the model's definition needs 'inputs' and 'outputs'");
@@ -69,7 +69,11 @@ export function describe(definition: ModelDefinition): ModelDescription {
  * Fills in a config from a model's definition. What config.pbtxt says wins. `isPlaced` is whether it has an
  * `instance_group`.
  */
-export function completeFromDescription(config: ModelConfig, model: ModelDescription, isPlaced: boolean): ModelConfig {
+export function completeFromDescription(
+  config: ModelConfig,
+  model: SerializableModelDefinition,
+  isPlaced: boolean,
+): ModelConfig {
   const tensors = (specs: TensorSpecs) =>
     Object.entries(specs).map(([name, { datatype, dims, optional = false }]) => ({
       described: { name, data_type: configType(datatype), dims: dims.map(BigInt) },

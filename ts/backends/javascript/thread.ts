@@ -5,7 +5,7 @@ import { onAbort } from '../../base/abort.js';
 import { closed } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
 import type { SetupContext } from '../../protocol/model-definition.js';
-import type { ModelDescription } from './describe.js';
+import type { SerializableModelDefinition } from './describe.js';
 import { type InstanceSlotSettings, stackOf } from './runner.js';
 
 const FIRST_DELAY_MS = 100;
@@ -19,7 +19,7 @@ export interface ModelThreadStartData {
 
 export type MessageFromModelThread =
   | { level: keyof Logger; text: string }
-  | { description: ModelDescription }
+  | { description: SerializableModelDefinition }
   | { isServing: true }
   | { isUnloaded: true };
 
@@ -48,7 +48,7 @@ export class SupervisedModelThread {
   }
 
   /** Starts a thread, which imports the model. */
-  async start(): Promise<ModelDescription> {
+  async start(): Promise<SerializableModelDefinition> {
     if (this.#closing.aborted) throw closed();
     // The thread gets none of the process's Node flags, since a worker thread refuses some.
     const worker = new Worker(new URL('worker.js', import.meta.url), { workerData: this.#data, execArgv: [] });

@@ -3,9 +3,9 @@
 import { join } from 'node:path';
 import { kindOf } from '../../base/files.js';
 import { PULL_RECORD_FILE } from '../../repository/layout.js';
-import { type MemberLoadContext, readMembers } from './members.js';
+import { type MemberLoadDependencies, readMembers } from './members.js';
 
-type ListingContext = Omit<MemberLoadContext, 'load'>;
+type ListingContext = Omit<MemberLoadDependencies, 'load'>;
 
 /** Returns `names` without the members of the pulled pipelines among them. */
 export async function withoutPulledMembers(names: ReadonlySet<string>, context: ListingContext): Promise<string[]> {

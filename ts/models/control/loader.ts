@@ -25,7 +25,7 @@ import type { RepositoryScanner } from './scanner.js';
 export const UNKNOWN_FINGERPRINT = 'unknown';
 
 /** Where a load takes the model from, if not just its folder, and on what condition it goes ahead. */
-export interface LoadOptions {
+export interface ModelLoadOptions {
   /** A config in JSON, which replaces config.pbtxt. */
   config?: string | undefined;
   /** The code of a model that has no folder. */
@@ -72,12 +72,12 @@ export class ModelLoader {
   }
 
   /** Loads a model once its earlier loads and unloads have ended. */
-  enqueue(folder: ModelFolder, options: LoadOptions): Promise<ModelStatus> {
+  enqueue(folder: ModelFolder, options: ModelLoadOptions): Promise<ModelStatus> {
     return this.#queue.run(folder.name, () => this.load(folder, options));
   }
 
   /** Loads a model now. The caller must be running as that model's task in the `LoadQueue`. */
-  async load(folder: ModelFolder, options: LoadOptions): Promise<ModelStatus> {
+  async load(folder: ModelFolder, options: ModelLoadOptions): Promise<ModelStatus> {
     const { config, definition, polledFingerprint, when = 'if-changed', isImplicit = false } = options;
     const record = this.#registry.get(folder.name);
     if (record && !isImplicit && when !== 'always') record.isImplicit = false;
@@ -105,7 +105,7 @@ export class ModelLoader {
     }
   }
 
-  #loadMembers(folder: ModelFolder, options: LoadOptions): Promise<MemberNamesAndLookup> {
+  #loadMembers(folder: ModelFolder, options: ModelLoadOptions): Promise<MemberNamesAndLookup> {
     const { config, polledFingerprint, when = 'if-changed' } = options;
     const ensemble = { when, isPolled: Boolean(polledFingerprint) };
     return loadMembers(folder, config, ensemble, {
@@ -127,7 +127,7 @@ export class ModelLoader {
   }
 
   /** Stages the model in a load slot, while any earlier load of it keeps serving, and then switches the traffic. */
-  async #replace(folder: ModelFolder, options: LoadOptions, inputs: FetchedFilesAndMembers): Promise<ModelStatus> {
+  async #replace(folder: ModelFolder, options: ModelLoadOptions, inputs: FetchedFilesAndMembers): Promise<ModelStatus> {
     const { fingerprint, members, copy } = inputs;
     const interfaceBefore = describeInterface(this.#registry.get(folder.name));
     const { status, retired } = await this.#queue.inSlot(async () => {
@@ -164,7 +164,7 @@ export class ModelLoader {
   /** Stages a model. In lazy mode it tries again after running out of memory, for as long as more can be freed. */
   async #stage(
     folder: ModelFolder,
-    { config, definition }: LoadOptions,
+    { config, definition }: ModelLoadOptions,
     members: MemberVersionsLookup,
   ): Promise<ModelStagingResult> {
     const makeRoom = async (bytes: number) => this.#evictor?.makeRoom(folder.name, bytes);
@@ -179,7 +179,7 @@ export class ModelLoader {
   async #discardIfChanged(
     staged: ModelStagingResult,
     folder: ModelFolder,
-    { polledFingerprint }: LoadOptions,
+    { polledFingerprint }: ModelLoadOptions,
     copy: LocalModelCopy | undefined,
   ): Promise<ModelStagingResult> {
     if (polledFingerprint === (copy?.fingerprint ?? (await fingerprintOf(folder)))) return staged;

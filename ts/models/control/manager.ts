@@ -13,7 +13,7 @@ import { RepositorySet } from '../../repository/storage/repositories.js';
 import { Evictor } from './evictor.js';
 import { withoutPulledMembers } from './listing.js';
 import { LoadQueue } from './load-queue.js';
-import { type LoadOptions, ModelLoader, UNKNOWN_FINGERPRINT } from './loader.js';
+import { ModelLoader, type ModelLoadOptions, UNKNOWN_FINGERPRINT } from './loader.js';
 import { type LoadOverrides, storeFiles } from './overrides.js';
 import { ensemblesUsing, isUnusedMember } from './policy/ensembles.js';
 import { defaultBudget } from './policy/eviction.js';
@@ -81,7 +81,7 @@ export class ModelManager {
   }
 
   /** Loads the model in a folder. By default it does nothing if the model already serves from the same files. */
-  loadFolder(folder: ModelFolder, options: LoadOptions = {}): Promise<ModelStatus> {
+  loadFolder(folder: ModelFolder, options: ModelLoadOptions = {}): Promise<ModelStatus> {
     return this.#loader.enqueue(folder, options);
   }
 

@@ -6,7 +6,7 @@ import { LoadError } from '../../base/errors.js';
 import { suggest } from '../../base/suggest.js';
 import { membersOf } from '../../config/ensemble.js';
 import type { ResolvedServerOptions } from '../../options/options.js';
-import { type ModelFolder, type ReadModelOptions, readModel } from '../../repository/folder.js';
+import { type ConfigReadOptions, type ModelFolder, readModel } from '../../repository/folder.js';
 import { decideMemberLoad, type EnsembleLoadMode } from './policy/ensembles.js';
 import type { LoadCondition } from './policy/loading.js';
 import { isPinned } from './policy/state.js';
@@ -21,7 +21,7 @@ export interface MemberNamesAndLookup {
 }
 
 /** What `loadMembers` needs of the model manager. */
-export interface MemberLoadContext {
+export interface MemberLoadDependencies {
   settings: ResolvedServerOptions;
   registry: ModelRegistry;
   scanner: RepositoryScanner;
@@ -36,7 +36,7 @@ export async function loadMembers(
   folder: ModelFolder,
   config: string | undefined,
   ensemble: EnsembleLoadMode,
-  { settings, registry, scanner, load }: MemberLoadContext,
+  { settings, registry, scanner, load }: MemberLoadDependencies,
 ): Promise<MemberNamesAndLookup> {
   const names = await readMembers(folder, { ...settings, config });
   if (names.length === 0) return noMembers(registry);
@@ -88,7 +88,7 @@ function lookUp(registry: ModelRegistry, name: string): ReturnType<MemberVersion
  * The members that a folder's config names. A broken config has none, and its load reports why. A store's error is
  * thrown.
  */
-export async function readMembers(folder: ModelFolder, options: ReadModelOptions): Promise<string[]> {
+export async function readMembers(folder: ModelFolder, options: ConfigReadOptions): Promise<string[]> {
   const read = (path: string) =>
     readModel({ ...folder, path }, options, new DiagnosticCollector()).catch(() => undefined);
   const model = await (folder.remote ? folder.remote.withConfigs(read) : read(folder.path));

@@ -6,7 +6,7 @@ import { backendContext } from '../../backends/configure.js';
 import type { ServerContext } from '../../backends/context.js';
 import { decideIsolation } from '../../backends/isolation/decide.js';
 import { isolate } from '../../backends/isolation/open.js';
-import type { ModelSettings } from '../../backends/model-settings.js';
+import type { ModelParameterSettings } from '../../backends/model-settings.js';
 import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { validateInstanceGroups } from '../../config/instances.js';
 import type { ModelConfig } from '../../config/schema.js';
@@ -19,7 +19,7 @@ export interface ValidatedModelSetup {
   config: ModelConfig;
   backend: Backend;
   open: ModelOpener;
-  modelSettings: ModelSettings;
+  modelSettings: ModelParameterSettings;
   isIsolated: boolean;
   /** Whether the number of instances is left to the server, and more of them would cost no memory. */
   mayAddInstances: boolean;

@@ -3,7 +3,7 @@
 import type { Engine } from '../../native/engine.js';
 import type { TensorMetadata } from '../../protocol/types.js';
 
-export interface ModelDescription {
+export interface ModelMetadataAndConfig {
   version: string;
   platform: string;
   inputs: TensorMetadata[];
@@ -19,9 +19,9 @@ export interface ModelDescription {
 const MAX_PARSED = 64;
 
 /** Recent descriptions by their JSON, since a request for embeddings needs its model's. Callers must not change them. */
-const PARSED = new Map<string, ModelDescription>();
+const PARSED = new Map<string, ModelMetadataAndConfig>();
 
-function parse(text: string): ModelDescription {
+function parse(text: string): ModelMetadataAndConfig {
   const known = PARSED.get(text);
   if (known) return known;
   if (PARSED.size === MAX_PARSED) PARSED.clear();
@@ -38,7 +38,7 @@ export function describeModel(
   engine: Engine,
   name: string,
   version?: string,
-): ModelDescription & { versions: string[] } {
+): ModelMetadataAndConfig & { versions: string[] } {
   const all = engine.models.describe(name, version).map(parse);
-  return { ...(all.at(-1) as ModelDescription), versions: all.map((model) => model.version) };
+  return { ...(all.at(-1) as ModelMetadataAndConfig), versions: all.map((model) => model.version) };
 }

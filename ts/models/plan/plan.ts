@@ -9,7 +9,7 @@ import { configToJson } from '../../config/json.js';
 import { at, create, type ModelQueuePolicy, type TensorConfig } from '../../config/schema.js';
 import type { ModelPlan, QueuePlan, SchedulingPlan, TensorPlan } from '../../native/addon.js';
 import { planBatching } from './batching.js';
-import type { ModelDescription } from './description.js';
+import type { ModelMetadataAndConfig } from './description.js';
 import { planFirstResponseBounds } from './metrics.js';
 import { planBounds, planPadding } from './padding.js';
 import { planClaims } from './rate-limit.js';
@@ -74,7 +74,7 @@ export function makePlan(source: ModelPlanInputs, report: DiagnosticCollector): 
     maxBatchSize: config.max_batch_size,
     splits,
     config: configToJson(config),
-  } as ModelDescription;
+  } as ModelMetadataAndConfig;
   return {
     name: config.name,
     version,

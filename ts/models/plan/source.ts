@@ -1,5 +1,5 @@
 import type { Backend, OpenedModel } from '../../backends/backend.js';
-import type { ModelSettings } from '../../backends/model-settings.js';
+import type { ModelParameterSettings } from '../../backends/model-settings.js';
 import type { ModelConfig } from '../../config/schema.js';
 import type { ConstantTensor, Signature } from '../../native/addon.js';
 import type { ResolvedServerOptions } from '../../options/options.js';
@@ -18,7 +18,7 @@ export interface ModelPlanInputs {
   dependsOnBatch: string | undefined;
   /** Why a trial run could not show that a batch's rows are independent, and might never finish. */
   rowDoubt: string | null;
-  settings: ModelSettings;
+  settings: ModelParameterSettings;
   fixedBatch: number | undefined;
   hasGraphs: boolean;
   isIsolated: boolean;

@@ -2,7 +2,7 @@
 
 import { onAbort } from '../../base/abort.js';
 import { BadParameter, NereidError } from '../../base/errors.js';
-import type { ModelDescription } from '../../models/plan/description.js';
+import type { ModelMetadataAndConfig } from '../../models/plan/description.js';
 import type { CallOptions, InferRequest, InferResponse, PlainElement, TensorMetadata } from '../../protocol/types.js';
 import type { ProtocolService } from '../service.js';
 
@@ -22,7 +22,7 @@ export interface RowOptions extends CallOptions {
 /** A list to run, and what to do with the responses. */
 export interface RowJob {
   name: string;
-  model: ModelDescription;
+  model: ModelMetadataAndConfig;
   /** The input that takes one element of `list` in each row. */
   input: TensorMetadata;
   list: readonly PlainElement[];

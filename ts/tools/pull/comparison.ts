@@ -3,7 +3,7 @@
 import type { Server } from '../../server/types.js';
 import { toNumbers } from './floats.js';
 import type { Entity, Reference, Sample } from './library.js';
-import { type PipelineSpec, planPipeline } from './pipeline.js';
+import { type PipelinePlanInputs, planPipeline } from './pipeline.js';
 
 export interface Comparison {
   library: string;
@@ -24,7 +24,7 @@ const TOLERANCES = { text: 0.01, image: 0.25 };
 /** Below this, a probability is judged by its difference and not by its ratio. */
 const MIN_PROBABILITY = 1e-4;
 
-export async function compare(server: Server, name: string, spec: PipelineSpec, reference: Reference) {
+export async function compare(server: Server, name: string, spec: PipelinePlanInputs, reference: Reference) {
   const { library, samples } = reference;
   const { outputs, members, maxBatchSize } = planPipeline(spec);
   const output = { embedding: 'embedding', classification: 'scores', entities: 'entities', raw: outputs[0]?.name }[

@@ -6,7 +6,7 @@ import { isRecord } from '../../base/rules.js';
 import type { ModelSource, SourceFile } from './source.js';
 
 /** A file, and the source that has it. */
-export interface FoundFile {
+export interface FileInSnapshot {
   source: ModelSource;
   file: SourceFile;
 }
@@ -53,7 +53,7 @@ export class ConfigFinder {
   }
 
   /** The first of `names` that the model's own repository has, or else that its original has. */
-  async find(...names: string[]): Promise<FoundFile | undefined> {
+  async find(...names: string[]): Promise<FileInSnapshot | undefined> {
     const search = (source: ModelSource, folders: string[]) =>
       folders
         .flatMap((folder) => names.flatMap((name) => source.files.get(posix.join(folder, name)) ?? []))
@@ -81,7 +81,7 @@ export class ConfigFinder {
     }
   }
 
-  async save({ source, file }: FoundFile, target: string): Promise<void> {
+  async save({ source, file }: FileInSnapshot, target: string): Promise<void> {
     await source.save(file, target);
     this.#record(source);
   }

@@ -8,7 +8,7 @@ import { cachePath, cachePlace } from '../../base/cache-folder.js';
 import { reasonOf } from '../../base/errors.js';
 import { explainFullDisk } from '../../base/full-disk.js';
 import { FolderLock, markUsed, sweep } from '../../repository/storage/folder-lock.js';
-import { download, type RemoteFile } from './download.js';
+import { download, type HubFileInfo } from './download.js';
 import type { HubClient } from './hub.js';
 import type { DownloadProgressCallback } from './source.js';
 
@@ -25,7 +25,7 @@ export class DownloadCache {
     this.#progress = progress;
   }
 
-  async save(hub: HubClient, file: RemoteFile, target: string): Promise<void> {
+  async save(hub: HubClient, file: HubFileInfo, target: string): Promise<void> {
     await mkdir(dirname(target), { recursive: true });
     const folder = await this.#lockFolder(file);
     if (!folder) return this.#append(hub, file, target, 0);
@@ -47,7 +47,7 @@ export class DownloadCache {
   }
 
   /** Undefined if the file is not cached: it is small or has no hash, another pull has it, or the cache is read-only. */
-  async #lockFolder({ size = 0, digest }: RemoteFile): Promise<string | undefined> {
+  async #lockFolder({ size = 0, digest }: HubFileInfo): Promise<string | undefined> {
     if (!digest || size < MIN_CACHED_BYTES) return undefined;
     const folder = cachePath('downloads', digest.hex);
     const lock = this.#locks.get(folder) ?? (await FolderLock.tryTake(folder).catch(() => undefined));
@@ -57,7 +57,7 @@ export class DownloadCache {
     return folder;
   }
 
-  async #complete(hub: HubClient, file: RemoteFile, path: string): Promise<void> {
+  async #complete(hub: HubClient, file: HubFileInfo, path: string): Promise<void> {
     await mkdir(dirname(path), { recursive: true });
     const kept = (await stat(path).catch(() => undefined))?.size ?? 0;
     try {
@@ -72,7 +72,7 @@ export class DownloadCache {
   }
 
   /** Adds the rest of the file to the `kept` bytes that `path` has. */
-  async #append(hub: HubClient, file: RemoteFile, path: string, kept: number): Promise<void> {
+  async #append(hub: HubClient, file: HubFileInfo, path: string, kept: number): Promise<void> {
     const progress = this.#progress;
     let received = kept;
     const counting = async function* (chunks: AsyncIterable<Uint8Array>) {

@@ -6,7 +6,7 @@ import type { HubClient } from './hub.js';
 import type { SourceFile } from './source.js';
 
 /** A file in a hub repository, as the hub lists it. */
-export interface RemoteFile extends SourceFile {
+export interface HubFileInfo extends SourceFile {
   url: string;
   /** The expected hash: SHA-256 of the bytes for a large file, and the git object's SHA-1 for any other. */
   digest: { kind: 'sha256' | 'git'; hex: string } | undefined;
@@ -18,7 +18,7 @@ export interface RemoteFile extends SourceFile {
  */
 export async function* download(
   hub: HubClient,
-  file: RemoteFile,
+  file: HubFileInfo,
   earlier?: AsyncIterable<Uint8Array>,
 ): AsyncGenerator<Uint8Array> {
   const { path, size, digest } = file;
@@ -41,7 +41,7 @@ export async function* download(
   if (digest && hash.digest('hex') !== digest.hex) throw damaged('its hash is not the one that the hub lists');
 }
 
-async function* downloadWithResume(hub: HubClient, file: RemoteFile, start: number): AsyncGenerator<Uint8Array> {
+async function* downloadWithResume(hub: HubClient, file: HubFileInfo, start: number): AsyncGenerator<Uint8Array> {
   let received = start;
   for (let attempt = 1; received !== file.size; attempt++) {
     try {
@@ -57,7 +57,7 @@ async function* downloadWithResume(hub: HubClient, file: RemoteFile, start: numb
   }
 }
 
-async function* downloadFrom(hub: HubClient, { path, url }: RemoteFile, start: number): AsyncGenerator<Uint8Array> {
+async function* downloadFrom(hub: HubClient, { path, url }: HubFileInfo, start: number): AsyncGenerator<Uint8Array> {
   const headers = { 'Accept-Encoding': 'identity', ...(start > 0 && { Range: `bytes=${start}-` }) };
   const response = await hub.get(url, { subject: path, headers });
   // A mirror without range requests sends the file from its start, so the bytes already received are skipped.

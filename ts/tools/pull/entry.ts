@@ -9,7 +9,7 @@ import { ensembleConfig, memberConfig, memberName } from './configs.js';
 import { transformerFolder } from './library.js';
 import { LocalFolder } from './local-folder.js';
 import { fetchOnnx } from './onnx.js';
-import { findInputKind, type PipelineSpec, planPipeline } from './pipeline.js';
+import { findInputKind, type PipelinePlanInputs, planPipeline } from './pipeline.js';
 import { type InspectedModel, readImageModel, readTextModel } from './read-spec.js';
 import { writeRecord } from './record.js';
 import type { Survey } from './survey.js';
@@ -22,16 +22,16 @@ export interface EntryTarget {
 }
 
 /** What a pull wrote: an ensemble with its member models, or an ONNX model alone. */
-export interface PulledModel {
+export interface PulledModelSummary {
   members: string[];
   /** What the ensemble was planned from. Absent if the entry is the ONNX model alone. */
-  spec?: PipelineSpec | undefined;
+  spec?: PipelinePlanInputs | undefined;
   /** The model that this is a conversion of, if any file was taken from that. */
   original?: string | undefined;
 }
 
 /** `exported` is the folder of the model's export, if it has no ONNX file of its own. */
-export async function writeEntry(survey: Survey, exported: string, target: EntryTarget): Promise<PulledModel> {
+export async function writeEntry(survey: Survey, exported: string, target: EntryTarget): Promise<PulledModelSummary> {
   const { id, source, onnx, modules, configFinder } = survey;
   const { folder, name } = target;
   const model = join(folder, memberName(name, { role: 'onnx' }));
@@ -57,7 +57,7 @@ export async function writeEntry(survey: Survey, exported: string, target: Entry
 async function readPipelineSpec(
   model: InspectedModel,
   { folder, name }: EntryTarget,
-): Promise<PipelineSpec | undefined> {
+): Promise<PipelinePlanInputs | undefined> {
   const { id, task, configFinder, signature, warn } = model;
   const kind = findInputKind(signature);
   const role = kind === 'text' ? 'tokenizer' : 'image';
@@ -84,7 +84,7 @@ async function readPipelineSpec(
 }
 
 /** Writes the configs and labels of the entry `name`, over any that are there. Returns the names of its members. */
-export async function writePipeline(folder: string, name: string, spec: PipelineSpec): Promise<string[]> {
+export async function writePipeline(folder: string, name: string, spec: PipelinePlanInputs): Promise<string[]> {
   const pipeline = planPipeline(spec);
   for (const member of pipeline.members) {
     const path = join(folder, memberName(name, member));

@@ -8,7 +8,7 @@ import { invalid, NereidError } from '../../base/errors.js';
 import { lackOfRoom } from '../../base/full-disk.js';
 import { PACKAGE_ROOT } from '../../base/package.js';
 import { isRecord } from '../../base/rules.js';
-import type { Module } from './sentence-transformers.js';
+import type { ModulesJsonEntry } from './sentence-transformers.js';
 import type { ModelSource } from './source.js';
 
 /** How the library runs a model. */
@@ -38,7 +38,7 @@ export interface Reference {
 export interface LibraryRun {
   python: string;
   source: ModelSource;
-  modules: Module[] | undefined;
+  modules: ModulesJsonEntry[] | undefined;
   kind: ModelKind;
   /** Set for the network's own output, in place of the task's answer. */
   isRaw: boolean;
@@ -79,12 +79,16 @@ const ENVIRONMENT = {
 const LOG_LINES = 12;
 
 /** The folder that has the network's config and weights. */
-export function transformerFolder(modules: Module[] | undefined): string {
+export function transformerFolder(modules: ModulesJsonEntry[] | undefined): string {
   return posix.normalize(modules?.find(({ kind }) => kind === 'Transformer')?.folder ?? '.');
 }
 
 /** Throws if the library would run code that came with the model. `configs` are its JSON files that can name some. */
-export function refuseRemoteCode(id: string, configs: Record<string, unknown>[], modules: Module[] = []): void {
+export function refuseRemoteCode(
+  id: string,
+  configs: Record<string, unknown>[],
+  modules: ModulesJsonEntry[] = [],
+): void {
   const classes = configs.flatMap(({ auto_map }) => (isRecord(auto_map) ? Object.values(auto_map) : [auto_map]).flat());
   const foreign = modules.map(({ type }) => type).filter((type) => !type.startsWith('sentence_transformers.'));
   const [code] = [...classes, ...foreign].filter(Boolean);

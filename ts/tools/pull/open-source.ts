@@ -7,7 +7,7 @@ import { DownloadCache } from './download-cache.js';
 import { HubClient, type HubOptions } from './hub.js';
 import { isOffline } from './hub-settings.js';
 import { holdsModel, LocalFolder, nameOfFolder } from './local-folder.js';
-import { Snapshot } from './snapshot.js';
+import { HubRepositorySnapshot } from './snapshot.js';
 import { type DownloadProgressCallback, isModelId, type ModelSource } from './source.js';
 
 /** A model as the command line names it. */
@@ -76,8 +76,8 @@ export class Sources {
     await this.#downloads.close(hasSucceeded);
   }
 
-  async #openSnapshot(id: string, revision?: string): Promise<Snapshot> {
+  async #openSnapshot(id: string, revision?: string): Promise<HubRepositorySnapshot> {
     this.#hub ??= await HubClient.connect(this.#options);
-    return Snapshot.open(this.#hub, this.#downloads, id, revision);
+    return HubRepositorySnapshot.open(this.#hub, this.#downloads, id, revision);
   }
 }

@@ -6,7 +6,7 @@ import { invalid } from '../../base/errors.js';
 import type { DeclaredTensor } from '../../config/signature.js';
 import type { Signature } from '../../native/addon.js';
 import type { PipelineConfig, PipelineMemberConfig, PipelineTensor } from './configs.js';
-import type { PoolingSettings, SentenceSettings } from './sentence-transformers.js';
+import type { PoolingSettings, SentenceTransformersSettings } from './sentence-transformers.js';
 import type { Task } from './tasks.js';
 import { findActivation, findLabels, positive, type TokenizerSettings } from './transformers.js';
 
@@ -19,7 +19,7 @@ export interface TextPreprocessing {
   kind: 'text';
   tokenizerSettings: TokenizerSettings;
   /** Set for a model that sentence-transformers runs. */
-  sentences: SentenceSettings | undefined;
+  sentences: SentenceTransformersSettings | undefined;
   /** Set once a trial has shown that padding changes the model's answers. */
   failedPaddingTrial?: boolean;
 }
@@ -28,7 +28,7 @@ export interface TextPreprocessing {
 export type Preprocessing = TextPreprocessing | { kind: 'image'; recipe: ImageTransform };
 
 /** Everything known about a model that its pipeline is planned from. */
-export interface PipelineSpec {
+export interface PipelinePlanInputs {
   signature: Signature;
   task: Task;
   preprocessing: Preprocessing;
@@ -64,7 +64,7 @@ export function pooledOutput({ outputs }: Signature): DeclaredTensor | undefined
   );
 }
 
-export function planPipeline(spec: PipelineSpec): PipelineConfig & Pick<PostprocessingPlan, 'labels'> {
+export function planPipeline(spec: PipelinePlanInputs): PipelineConfig & Pick<PostprocessingPlan, 'labels'> {
   const { signature, task, preprocessing } = spec;
   const declared = required(signature);
   const fed = declared.map(toTensor);
@@ -156,7 +156,7 @@ function image({ crop, size }: ImageTransform, [input]: PipelineTensor[]): Pipel
 
 /** The parameters that let texts of different lengths share a batch. Empty unless each output's token axis is known. */
 function padding(
-  { signature, task }: PipelineSpec,
+  { signature, task }: PipelinePlanInputs,
   { padId }: TokenizerSettings,
   outputs: PipelineTensor[],
 ): PipelineMemberConfig['parameters'] {
@@ -175,7 +175,7 @@ function padding(
   };
 }
 
-const POSTPROCESSING: Record<Task, (spec: PipelineSpec) => PostprocessingPlan> = {
+const POSTPROCESSING: Record<Task, (spec: PipelinePlanInputs) => PostprocessingPlan> = {
   embedding({ signature, config, pooling, preprocessing }) {
     const count = integers('token_count', [1]);
     const pooled = pooledOutput(signature);
@@ -239,7 +239,7 @@ function choose({ outputs }: Signature, usual: string, rank: number): PipelineTe
 
 function labelled(
   logits: PipelineTensor,
-  config: PipelineSpec['config'],
+  config: PipelinePlanInputs['config'],
 ): { logits: PipelineTensor; labels: string[] } {
   const labels = findLabels(config, positive(logits.dims.at(-1)));
   return { logits: withWidth(logits, labels.length), labels };

@@ -5,7 +5,7 @@ import { invalid, NereidError } from '../../base/errors.js';
 import { kindOf } from '../../base/files.js';
 import { present, type StagingArea, withStaging } from '../../repository/staging.js';
 import type { Comparison } from './comparison.js';
-import { type PulledModel, writeEntry } from './entry.js';
+import { type PulledModelSummary, writeEntry } from './entry.js';
 import { locateModel, type SourceOptions, Sources } from './open-source.js';
 import { readMembers } from './record.js';
 import { obtainReference, type ReferenceOptions } from './reference.js';
@@ -19,7 +19,7 @@ export interface PullOptions extends SourceOptions, SurveyOptions, ReferenceOpti
   force?: boolean;
 }
 
-export interface PullResult extends PulledModel {
+export interface PullResult extends PulledModelSummary {
   name: string;
   id: string;
   /** Undefined for a folder. */

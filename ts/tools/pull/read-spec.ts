@@ -9,16 +9,16 @@ import { readText } from '../../base/files.js';
 import { isRecord } from '../../base/rules.js';
 import { STEP_FILES } from '../../config/platforms.js';
 import type { Signature } from '../../native/addon.js';
-import type { ConfigFinder, FoundFile } from './config-finder.js';
-import { type PipelineSpec, pooledOutput } from './pipeline.js';
+import type { ConfigFinder, FileInSnapshot } from './config-finder.js';
+import { type PipelinePlanInputs, pooledOutput } from './pipeline.js';
 import {
   findPooling,
-  type Module,
+  type ModulesJsonEntry,
   type PoolingSettings,
   readCrossEncoder,
   readPoolingConfig,
   readSentenceSettings,
-  type SentenceSettings,
+  type SentenceTransformersSettings,
 } from './sentence-transformers.js';
 import type { Task } from './tasks.js';
 import { correctNormalizer, findTokenizerSettings } from './transformers.js';
@@ -29,7 +29,7 @@ export interface ModelSettings {
   task: Task;
   /** The model's config.json. */
   config: Record<string, unknown>;
-  modules: Module[] | undefined;
+  modules: ModulesJsonEntry[] | undefined;
   configFinder: ConfigFinder;
   warn(message: string): void;
 }
@@ -56,7 +56,7 @@ export async function checkSettings(
 }
 
 /** Reads an image model's settings, and saves its preprocessor_config.json as `target`. */
-export async function readImageModel(model: InspectedModel, target: string): Promise<PipelineSpec> {
+export async function readImageModel(model: InspectedModel, target: string): Promise<PipelinePlanInputs> {
   const { signature, task, config } = model;
   const { file, recipe } = await readImageRecipe(model);
   await mkdir(dirname(target), { recursive: true });
@@ -89,7 +89,11 @@ function impliedProcessor(config: ModelSettings['config']): string {
 }
 
 /** Reads a text model's settings. `found` is its tokenizer.json, which is saved as `target`. */
-export async function readTextModel(model: InspectedModel, found: FoundFile, target: string): Promise<PipelineSpec> {
+export async function readTextModel(
+  model: InspectedModel,
+  found: FileInSnapshot,
+  target: string,
+): Promise<PipelinePlanInputs> {
   const { id, signature, task, config, configFinder } = model;
   await configFinder.save(found, target);
   const file = await readText(target)
@@ -120,8 +124,8 @@ async function readStatedSettings({ task, config, configFinder }: ModelSettings)
 
 async function readEmbedder(
   model: InspectedModel,
-  stated: SentenceSettings,
-): Promise<{ sentences: SentenceSettings; pooling: PoolingSettings | undefined }> {
+  stated: SentenceTransformersSettings,
+): Promise<{ sentences: SentenceTransformersSettings; pooling: PoolingSettings | undefined }> {
   const { signature, modules, configFinder } = model;
   const poolingConfig = await readPoolingConfig(configFinder, modules);
   const sentences = poolingConfig?.include_prompt === false ? withoutPrompts(model, stated) : stated;
@@ -139,7 +143,10 @@ async function readEmbedder(
 }
 
 /** Drops the prompts of a model that excludes their tokens from pooling, which the pooling step cannot do. */
-function withoutPrompts({ id, warn }: ModelSettings, sentences: SentenceSettings): SentenceSettings {
+function withoutPrompts(
+  { id, warn }: ModelSettings,
+  sentences: SentenceTransformersSettings,
+): SentenceTransformersSettings {
   const problem = `${id} leaves its prompts out of the pooling, which the pooling step cannot`;
   const { prompts, defaultPromptName = '' } = sentences;
   if (prompts[defaultPromptName])

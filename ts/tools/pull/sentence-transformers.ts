@@ -9,7 +9,7 @@ import { positive } from './transformers.js';
 type JsonObject = Record<string, unknown>;
 
 /** An entry of modules.json: one stage of a sentence-transformers model. */
-export interface Module {
+export interface ModulesJsonEntry {
   /** The class's full name. */
   type: string;
   /** The class's name without its package, such as `Pooling`. */
@@ -23,7 +23,7 @@ export interface PoolingSettings {
 }
 
 /** The settings that sentence-transformers adds to those of transformers. */
-export interface SentenceSettings {
+export interface SentenceTransformersSettings {
   /** Overrides of tokenizer_config.json. */
   tokenizer: JsonObject;
   lowercase: boolean;
@@ -62,7 +62,7 @@ function unsupported(problem: string, fix = 'pass --task=raw, and do that yourse
 }
 
 /** Reads modules.json, or returns undefined if the model has none. */
-export async function readModules(configFinder: ConfigFinder): Promise<Module[] | undefined> {
+export async function readModules(configFinder: ConfigFinder): Promise<ModulesJsonEntry[] | undefined> {
   const listed = await configFinder.readJson('modules.json');
   if (!Array.isArray(listed)) return undefined;
   return listed.filter(isRecord).map(({ type, path }) => ({
@@ -72,7 +72,7 @@ export async function readModules(configFinder: ConfigFinder): Promise<Module[] 
   }));
 }
 
-export async function readSentenceSettings(configFinder: ConfigFinder): Promise<SentenceSettings> {
+export async function readSentenceSettings(configFinder: ConfigFinder): Promise<SentenceTransformersSettings> {
   const settings = await configFinder.readObject(SETTINGS_FILE);
   const transformer = await configFinder.readObject(...TRANSFORMER_FILES);
   const overrides = record(transformer.tokenizer_args ?? transformer.processor_kwargs);
@@ -98,14 +98,14 @@ export async function readSentenceSettings(configFinder: ConfigFinder): Promise<
 /** The Pooling module's config, if the model has one. */
 export async function readPoolingConfig(
   configFinder: ConfigFinder,
-  modules: Module[] = [],
+  modules: ModulesJsonEntry[] = [],
 ): Promise<JsonObject | undefined> {
   const module = modules.find(({ kind }) => kind === 'Pooling');
   const config = module && (await configFinder.readJson(posix.join(module.folder, 'config.json')));
   return isRecord(config) ? config : undefined;
 }
 
-export function findPooling(modules: Module[], config: JsonObject | undefined): PoolingSettings {
+export function findPooling(modules: ModulesJsonEntry[], config: JsonObject | undefined): PoolingSettings {
   const fix = 'pull an ONNX file with a sentence_embedding output, or pass --task=raw and pool them yourself';
   const lacks = (what: string) => unsupported(`the model's embeddings need ${what}, which the pooling step lacks`, fix);
   const other = modules.find(({ kind }) => !['Transformer', 'Pooling', 'Normalize'].includes(kind));

@@ -3,14 +3,14 @@
 import { text } from 'node:stream/consumers';
 import { staysWithin } from '../../base/files.js';
 import { isRecord } from '../../base/rules.js';
-import { download, type RemoteFile } from './download.js';
+import { download, type HubFileInfo } from './download.js';
 import type { DownloadCache } from './download-cache.js';
 import type { HubClient } from './hub.js';
 import { ModelSource } from './source.js';
 
 /** The files of a hub repository at one commit. */
-export class Snapshot extends ModelSource {
-  readonly files = new Map<string, RemoteFile>();
+export class HubRepositorySnapshot extends ModelSource {
+  readonly files = new Map<string, HubFileInfo>();
   readonly #hub: HubClient;
   readonly #downloads: DownloadCache;
 
@@ -24,11 +24,16 @@ export class Snapshot extends ModelSource {
     this.#downloads = downloads;
   }
 
-  static async open(hub: HubClient, downloads: DownloadCache, id: string, revision = 'main'): Promise<Snapshot> {
+  static async open(
+    hub: HubClient,
+    downloads: DownloadCache,
+    id: string,
+    revision = 'main',
+  ): Promise<HubRepositorySnapshot> {
     const request = { subject: revision === 'main' ? id : `${id} at ${revision}` };
     const { value: info } = await hub.json(`/api/models/${id}/revision/${encodeURIComponent(revision)}`, request);
     if (!isRecord(info) || typeof info.sha !== 'string' || !/^\w+$/.test(info.sha)) throw hub.notAHub(id);
-    const snapshot = new Snapshot(hub, downloads, id, info);
+    const snapshot = new HubRepositorySnapshot(hub, downloads, id, info);
     for (let page: string | undefined = `/api/models/${id}/tree/${info.sha}?recursive=true`; page; ) {
       const { value: entries, next }: Awaited<ReturnType<HubClient['json']>> = await hub.json(page, request);
       if (!Array.isArray(entries)) throw hub.notAHub(id);
@@ -38,11 +43,11 @@ export class Snapshot extends ModelSource {
     return snapshot;
   }
 
-  save(file: RemoteFile, target: string): Promise<void> {
+  save(file: HubFileInfo, target: string): Promise<void> {
     return this.#downloads.save(this.#hub, file, target);
   }
 
-  protected readText(file: RemoteFile): Promise<string> {
+  protected readText(file: HubFileInfo): Promise<string> {
     return text(download(this.#hub, file));
   }
 

@@ -1,7 +1,7 @@
 /** Finds out what a model is for from its small files, and names the task if pull lacks it. */
 
 import { isRecord } from '../../base/rules.js';
-import type { Module } from './sentence-transformers.js';
+import type { ModulesJsonEntry } from './sentence-transformers.js';
 
 export const TASKS = ['embedding', 'classification', 'entities', 'raw'] as const;
 
@@ -14,7 +14,7 @@ export interface TaskEvidence {
   config: Record<string, unknown>;
   /** preprocessor_config.json, or an empty object. */
   preprocessor: Record<string, unknown>;
-  modules: Module[] | undefined;
+  modules: ModulesJsonEntry[] | undefined;
   /** The model card's tag, such as `text-classification`. */
   tag: string | undefined;
 }

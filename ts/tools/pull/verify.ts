@@ -4,7 +4,7 @@ import { renderDiagnostic } from '../../base/diagnostic.js';
 import { invalid, LoadError, messageOf } from '../../base/errors.js';
 import { createServer } from '../../server/create.js';
 import { type Comparison, compare } from './comparison.js';
-import { type EntryTarget, type PulledModel, writePipeline } from './entry.js';
+import { type EntryTarget, type PulledModelSummary, writePipeline } from './entry.js';
 import type { Reference } from './library.js';
 import { paddingChangesAnswers } from './padding-trial.js';
 import { planPipeline } from './pipeline.js';
@@ -28,7 +28,7 @@ const SAMPLES = {
  */
 export async function verifyEntry(
   request: VerifyRequest,
-  { spec }: Pick<PulledModel, 'spec'>,
+  { spec }: Pick<PulledModelSummary, 'spec'>,
 ): Promise<Comparison | undefined> {
   const { model, folder, name, reference, warn } = request;
   const preprocessing = spec?.preprocessing;
