@@ -15,5 +15,5 @@ pub use classifier::{Activation, ClassifierStep};
 pub use entities::{EntityRecognitionStep, WordAggregation};
 pub use image_step::{Filter, ImagePreprocessStep, ResizeAndCrop, ResizeMode, Size};
 pub use pooling::{PoolingMode, PoolingStep};
-pub use step::{OutputCollector, ProcessingStep, StepOptions, StepRequest, StepTensorSpec, open};
+pub use step::{OutputCollector, ProcessingStep, StepRequest, StepSettingsAndTypes, StepTensorSpec, open};
 pub use tokenizer::{NamedPrompts, OverflowPolicy, PaddingMode, TokenizerOptions, TokenizerStep, open_tokenizer};

@@ -154,7 +154,7 @@ impl OutputCollector<'_> {
 /// The options that a step is opened with.
 #[derive(Deserialize, TS)]
 #[serde(rename_all = "camelCase")]
-pub struct StepOptions<Settings> {
+pub struct StepSettingsAndTypes<Settings> {
     /// The data type of each tensor for which the config states one, by the tensor's name.
     pub types: HashMap<String, String>,
     pub settings: Settings,
@@ -163,7 +163,7 @@ pub struct StepOptions<Settings> {
 /// Opens a step that needs no loading, since its settings are all that it holds.
 pub fn open<S: ProcessingStep>(
     instances: &[InstanceSpec],
-    options: StepOptions<S>,
+    options: StepSettingsAndTypes<S>,
     _: &LogCallback,
 ) -> Result<Box<dyn OpenedModel>> {
     let parse = |(tensor, datatype): (String, String)| Ok((tensor, datatype.parse()?));

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::iter::repeat;
 use std::path::PathBuf;
 
-use crate::step::StepOptions;
+use crate::step::StepSettingsAndTypes;
 use nereid_backend::{LogCallback, OpenedModel};
 use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result};
@@ -91,10 +91,14 @@ pub struct TokenizerStep {
 /// Loads a tokenizer's file, and opens it as a step.
 pub fn open_tokenizer(
     instances: &[InstanceSpec],
-    options: StepOptions<TokenizerOptions>,
+    options: StepSettingsAndTypes<TokenizerOptions>,
     log: &LogCallback,
 ) -> Result<Box<dyn OpenedModel>> {
-    crate::open(instances, StepOptions { types: options.types, settings: TokenizerStep::load(options.settings)? }, log)
+    crate::open(
+        instances,
+        StepSettingsAndTypes { types: options.types, settings: TokenizerStep::load(options.settings)? },
+        log,
+    )
 }
 
 impl TokenizerStep {

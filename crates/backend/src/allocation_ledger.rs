@@ -45,7 +45,7 @@ struct TrackedAllocation {
 }
 
 /// The memory blocks that count against the limit, and the runs that they belong to.
-pub(crate) struct AllocationLedger {
+pub(crate) struct RunMemoryLedger {
     /// The activities in progress, oldest first.
     entries: Vec<ScopeUsageEntry>,
     latest: u64,
@@ -56,7 +56,7 @@ pub(crate) struct AllocationLedger {
     reservation: MemoryReservation,
 }
 
-impl AllocationLedger {
+impl RunMemoryLedger {
     pub(crate) const fn new() -> Self {
         Self {
             entries: Vec::new(),
@@ -187,7 +187,7 @@ mod tests {
     #[test]
     fn runs_share_the_limit_with_each_other_and_with_other_runtimes() {
         let _serial = SERIAL.lock();
-        let mut ledger = AllocationLedger::new();
+        let mut ledger = RunMemoryLedger::new();
         let first = ledger.begin(run(1));
         let second = ledger.begin(run(2));
         assert!(ledger.admit(1, 10, LIMIT));
@@ -207,7 +207,7 @@ mod tests {
     #[test]
     fn a_pools_blocks_count_until_the_runs_that_saw_them_end() {
         let _serial = SERIAL.lock();
-        let mut ledger = AllocationLedger::new();
+        let mut ledger = RunMemoryLedger::new();
         assert!(ledger.admit(POOL, 10, 2 * LIMIT), "nothing runs");
         let first = ledger.begin(run(1));
         assert!(ledger.admit(POOL, 20, 60 * MIB));
@@ -224,7 +224,7 @@ mod tests {
     #[test]
     fn a_pools_refusal_is_certain_for_no_run_while_several_are_in_progress() {
         let _serial = SERIAL.lock();
-        let mut ledger = AllocationLedger::new();
+        let mut ledger = RunMemoryLedger::new();
         let runs = [ledger.begin(run(1)), ledger.begin(run(2))];
         assert!(ledger.admit(POOL, 10, 60 * MIB));
         assert!(!ledger.admit(POOL, 20, 50 * MIB) && !ledger.admit(POOL, 30, 9 * LIMIT));
@@ -236,7 +236,7 @@ mod tests {
     #[test]
     fn weights_that_load_during_a_run_take_none_of_its_room() {
         let _serial = SERIAL.lock();
-        let mut ledger = AllocationLedger::new();
+        let mut ledger = RunMemoryLedger::new();
         let running = ledger.begin(run(1));
         let load = ledger.begin(RunOrLoadScope { thread: 2, limit: None, weight_bytes: 3 * LIMIT });
         assert!(ledger.admit(2, 10, 9 * LIMIT) && ledger.admit(POOL, 20, 3 * LIMIT));

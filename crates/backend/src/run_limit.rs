@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use nereid_status::Result;
 use parking_lot::Mutex;
 
-use crate::allocation_ledger::{AllocationLedger, RefusedAndRetainedBytes, RunOrLoadScope};
+use crate::allocation_ledger::{RefusedAndRetainedBytes, RunMemoryLedger, RunOrLoadScope};
 use crate::current_thread;
 use crate::run_memory::{own_share, refusal};
 
@@ -21,7 +21,7 @@ const FOLDER_DEPTH: usize = 2;
 /// The runtimes' errors for a failed allocation have one of these. oneDNN says that it "could not create a primitive".
 const MEMORY_ERROR_WORDS: [&str; 3] = ["alloc", "memory", "primitive"];
 
-static LEDGER: Mutex<AllocationLedger> = Mutex::new(AllocationLedger::new());
+static LEDGER: Mutex<RunMemoryLedger> = Mutex::new(RunMemoryLedger::new());
 static FAILURES: AtomicUsize = AtomicUsize::new(0);
 
 /// Counts a new block, and returns whether it may be used. Pass null for an allocation that failed, which returns

@@ -65,8 +65,6 @@ pub(crate) fn ok_trailers() -> HeaderMap {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Read;
-
     use super::*;
     use crate::proto::ModelInferResponse;
 
@@ -88,7 +86,7 @@ mod tests {
         assert_eq!(prefix, [1, 0, 0, 0, compressed.len() as u8]);
         assert_eq!(response.headers()[GRPC_ENCODING], "gzip");
         let mut message = Vec::new();
-        ContentCoding::Gzip.decompressor(compressed.to_vec()).read_to_end(&mut message).unwrap();
+        assert!(ContentCoding::Gzip.decompressor(compressed.to_vec()).step(&mut message).unwrap());
         assert_eq!(message, b"\x0a\x03abc");
     }
 

@@ -231,7 +231,7 @@ impl GraphDefWithBytes {
         Some(format!("may have a size that depends on the data, through {}", sized.operator))
     }
 
-    /// The inputs, and a note of the outputs, whose types only TensorFlow can infer.
+    /// The graph's placeholders as inputs. A GraphDef declares no outputs, so a note lists the nodes that it ends in.
     pub fn describe(&self) -> (Option<Signature>, Vec<String>) {
         let input = |node: &Node| {
             let datatype = node.attributes.get("dtype").map_or(0, |attribute| attribute.datatype);

@@ -8,7 +8,7 @@ use nereid_backend::{
     CancelCallback, ConfiguredTensors, LogCallback, ModelInstances, RequestTask, ResponseReceipt, ResponseRecipient,
     ResponseSender, TaskResponse,
 };
-use nereid_backend_steps::{ProcessingStep, StepOptions, open};
+use nereid_backend_steps::{ProcessingStep, StepSettingsAndTypes, open};
 use nereid_cuda::{InstancePlacement, InstanceSpec};
 use nereid_status::{ErrorCode, Result};
 use nereid_tensor::{DataType, StringElementIter, Tensor, push_string};
@@ -33,7 +33,7 @@ impl ResponseRecipient for OutcomeChannel {
 pub(crate) fn run<const N: usize>(step: impl ProcessingStep, inputs: [(&str, Tensor); N]) -> Result<TaskResponse> {
     let instance = InstanceSpec { file: PathBuf::new(), placement: InstancePlacement::Cpu, profiles: Vec::new() };
     let log: LogCallback = Arc::new(|_, _| {});
-    let model = open(&[instance], StepOptions { types: HashMap::new(), settings: step }, &log)?;
+    let model = open(&[instance], StepSettingsAndTypes { types: HashMap::new(), settings: step }, &log)?;
     let signature = model.signature().expect("a step declares its tensors");
     let io = ConfiguredTensors { inputs: Vec::new(), outputs: Vec::new(), batches: true };
     let ModelInstances::Requests(mut handlers) = model.instantiate(&io)? else {

@@ -72,7 +72,7 @@ fn by_rows(runner: &mut ProbeAndCheckRunner, jobs: &mut Vec<InferenceJob>, posit
     is_divided.then_some(groups)
 }
 
-/// Queues the parts of each job for which groups were `chosen`, and returns the other jobs.
+/// Splits each job into its `chosen` groups of rows, and queues them. Returns the jobs that run whole.
 pub(crate) fn queue_parts(
     queue: &Arc<ModelQueue>,
     jobs: Vec<InferenceJob>,
