@@ -10,6 +10,9 @@ import { SimilarNameIndex } from './similar-names.js';
 /** A lookup starts a scan in the background if the last is older than this, since a stamp may miss a change. */
 const MAX_SCAN_AGE_MS = 60_000;
 
+/** With more probes than this under way, further lookups share one scan. In a bucket, each probe is a billed request. */
+const MAX_PROBES = 16;
+
 /** A repository on the disk or in a bucket. */
 export interface ScannableRepository {
   /** Lists every model. Failures go to `report`. */
@@ -55,6 +58,7 @@ export class IndexedRepository {
   /** Unset unless the last scan succeeded and found model folders. */
   #index: ScanIndex | undefined;
   #similar = new SimilarNameIndex([]);
+  #probes = 0;
 
   constructor(source: ScannableRepository) {
     this.#source = source;
@@ -84,11 +88,17 @@ export class IndexedRepository {
       // A failed scan leaves no index, so the next lookup meets the failure itself.
       this.scan().catch(() => {});
     }
-    const probed = canNameFolder(name) ? await this.#source.probe(name, report) : 'absent';
+    const probed = canNameFolder(name) ? await this.#probe(name, report) : 'absent';
     if (typeof probed === 'object') return [probed];
     const known = index.byName.get(name);
     const agrees = probed === (known ? 'present' : 'absent');
     return agrees && (await this.#source.stamp()) === index.stamp ? (known ?? []) : undefined;
+  }
+
+  async #probe(name: string, report: DiagnosticCollector): Promise<ModelProbeResult> {
+    if (this.#probes === MAX_PROBES) return 'unknown';
+    this.#probes++;
+    return this.#source.probe(name, report).finally(() => this.#probes--);
   }
 
   async #scan(): Promise<FoldersAndDiagnostics> {

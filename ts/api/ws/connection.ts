@@ -116,7 +116,7 @@ export class Connection {
     this.#advance();
   }
 
-  /** Starts waiting requests within the limits, and pauses, resumes or closes the socket. RouteCall it after any change. */
+  /** Starts waiting requests within the limits, and pauses, resumes or closes the socket. Call it after any change. */
   #advance(): void {
     const webSocket = this.#webSocket;
     if (webSocket.readyState !== webSocket.OPEN) {

@@ -37,7 +37,7 @@ export class SendQueue {
     this.#write();
   }
 
-  /** Drops the unsent replies. RouteCall it once nothing more can be written. */
+  /** Drops the unsent replies. Call it once nothing more can be written. */
   discard(): void {
     for (const { message } of this.#waiting.splice(0)) message.body.release();
     this.#watch.stop();

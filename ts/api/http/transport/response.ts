@@ -108,7 +108,7 @@ export class Response implements HttpResponse {
     return this;
   }
 
-  /** Ends all writing and fires `close`. RouteCall it only when no write of lent memory is in progress. */
+  /** Ends all writing and fires `close`. Call it only when no write of lent memory is in progress. */
   close(): void {
     const listeners = this.#onClose ?? [];
     this.#onClose = undefined;
