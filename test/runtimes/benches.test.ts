@@ -6,8 +6,8 @@ import { expect, test } from 'vitest';
 import { succeed } from '../support/process.js';
 import { folder } from '../support/repository.js';
 
-/** Two suites are left out: `jpeg` exports a real model, and `triton` needs h2load. */
-const BENCH = [process.execPath, 'dist/benches/main.js', '--only=^(?!jpeg|triton)'];
+/** Left out: `jpeg`, which exports a real model, `queries`, which repeats the work of `ingest`, and `triton`, which needs h2load. */
+const BENCH = [process.execPath, 'dist/benches/main.js', '--only=^(?!jpeg|queries|triton)'];
 
 test('each cheap suite runs, checks replies in every row, and writes JSON and a plot', async () => {
   const [json, plot] = [join(folder(), 'results.json'), join(folder(), 'latency.svg')];

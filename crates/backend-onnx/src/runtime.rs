@@ -96,14 +96,15 @@ pub(crate) fn convolution_plans() -> ShapePreference {
 }
 
 /// Lowers the calling thread's priority, once. A run spins until the pool has finished its part of an operator, so
-/// with more busy instances than spare cores, it is an instance that should wait for a core, and not the pool.
+/// with more busy instances than spare cores, it is an instance that should wait for a core, and not the pool. The
+/// step is small, about half the weight, since a run also competes with other processes.
 pub(crate) fn lower_thread_priority() {
     // On other systems the priority applies to the whole process.
     #[cfg(target_os = "linux")]
     {
         use rustix::process::{getpid, getpriority_process, setpriority_process};
         // It is relative to the main thread's, since this thread may have inherited a lowered one.
-        let lower = || getpriority_process(Some(getpid())).and_then(|nice| setpriority_process(None, nice + 10));
+        let lower = || getpriority_process(Some(getpid())).and_then(|nice| setpriority_process(None, nice + 3));
         thread_local! {
             static IS_LOWERED: std::cell::Cell<bool> = const { std::cell::Cell::new(false) };
         }
