@@ -37,7 +37,12 @@ impl BatchWorkLimitEstimator {
         let latest = SizeClassMeanTime { class: work.max(1).ilog2(), seconds: time.as_secs_f64() };
         let (smallest, largest) = self.extremes.get_or_insert((latest, latest));
         // A larger batch that is quicker shows that the smallest were timed badly, as a model's cold first run is.
-        if latest.class < smallest.class || (latest.class > smallest.class && latest.seconds < smallest.seconds) {
+        let were_timed_badly = latest.class > smallest.class && latest.seconds < smallest.seconds;
+        if were_timed_badly {
+            self.mean_seconds = latest.seconds;
+            self.mean_work = work as f64;
+        }
+        if were_timed_badly || latest.class < smallest.class {
             *smallest = latest;
         }
         if latest.class > largest.class {
@@ -60,4 +65,20 @@ impl BatchWorkLimitEstimator {
 
 fn update_mean(mean: &mut f64, latest: f64) {
     *mean += LATEST_WEIGHT * (latest - *mean);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cold_first_run_does_not_shrink_later_batches() {
+        let mut estimator = BatchWorkLimitEstimator::default();
+        estimator.record(1, Duration::from_secs(5));
+        for work in [8, 1] {
+            estimator.record(work, Duration::from_millis(work as u64));
+        }
+        // Each unit takes a millisecond, and a batch may take 20.
+        assert!(matches!(estimator.max_work(), Some(19 | 20)), "{:?}", estimator.max_work());
+    }
 }
