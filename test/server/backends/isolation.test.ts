@@ -2,7 +2,7 @@
 
 import { symlinkSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { LOOKUP, onnx, scale } from '../../support/onnx.js';
 import { plan } from '../../support/plans.js';
 import { launch, NEREID, script, startCommand } from '../../support/process.js';
@@ -53,6 +53,9 @@ const y = async (server, ...x: number[]) => [...(await server.infer('m', row(...
 const outcome = (answer: Promise<unknown>) => answer.catch(({ message }) => message);
 
 describe.runIf(process.platform === 'linux')('isolation', () => {
+  // A test's server closes without waiting for its workers.
+  beforeEach(() => expect.poll(() => workersOf(), PATIENTLY).toEqual([]));
+
   describe('changes no answer', () => {
     test('of any kind of model, as a default for all', async () => {
       const files = {

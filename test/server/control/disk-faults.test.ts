@@ -18,7 +18,7 @@ test('an install that fails or is killed leaves the earlier one, and the next sw
   const cache = folder();
   const runtimes = join(cache, 'v1/runtimes');
   const install = (content: string, last = '') => {
-    const pip = `mkdir -p "$5/lib" && printf ${content} > "$5/lib/libonnxruntime.so.1"; ${last}`;
+    const pip = `mkdir -p "$7/lib" && printf ${content} > "$7/lib/libonnxruntime.so.1"; ${last}`;
     const env = { NEREID_CACHE_DIR: cache, PATH: `${tool('python3', pip)}:${process.env.PATH}` };
     return launch([...NEREID, 'install', 'onnxruntime'], { env }).ended;
   };

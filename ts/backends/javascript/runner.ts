@@ -36,6 +36,8 @@ export interface InstanceSlotSettings {
 
 /** One response stream's cancellation and backpressure. */
 interface StreamFlowControl {
+  /** Held here so that a call whose promise can never settle is found to hang, and its task is not collected first. */
+  task: ScriptTask;
   cancellation: AbortController;
   ahead: number;
   wake?(): void;
@@ -95,7 +97,7 @@ class InstanceRunner {
   }
 
   async #run(task: ScriptTask): Promise<void> {
-    const stream: StreamFlowControl = { cancellation: new AbortController(), ahead: 0 };
+    const stream: StreamFlowControl = { task, cancellation: new AbortController(), ahead: 0 };
     try {
       const request = callNative(() => task.read(this.#binary));
       const context = this.#assignment.takesRequests
