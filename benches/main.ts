@@ -26,6 +26,7 @@ import { peers, sweep } from './suites/peers.js';
 import { python } from './suites/python.js';
 import { jpeg, minilm, resnet } from './suites/real-models.js';
 import { refusals } from './suites/refusals.js';
+import { rerank } from './suites/rerank.js';
 import { startup } from './suites/startup.js';
 import { threads } from './suites/threads.js';
 import { triton } from './suites/triton.js';
@@ -37,6 +38,7 @@ const FORMAT_VERSION = 1;
 const AIM_SUITES: Record<string, Suite> = {
   ingest,
   queries,
+  rerank,
   minilm,
   resnet,
   jpeg,

@@ -80,6 +80,20 @@ export const ENCODINGS = {
     decode: (_, body) =>
       Float32Array.from(JSON.parse(body.toString()).data.flatMap((item: { embedding: number[] }) => item.embedding)),
   },
+  Cohere: {
+    encode(model, request) {
+      const [documents, [query] = []] = Object.values(request).map(toStrings);
+      // Without `raw_scores`, Infinity applies a sigmoid whatever the model's own activation is.
+      return { path: '/v1/rerank', headers: JSON_TYPE, body: [json({ model, query, documents, raw_scores: true })] };
+    },
+    decode(_, body) {
+      const results: { index: number; relevance_score: number }[] = JSON.parse(body.toString()).results;
+      return Float32Array.from(
+        results.sort((a, b) => a.index - b.index),
+        (result) => result.relevance_score,
+      );
+    },
+  },
   // The last two are for servers that leave the format to their user, and are the cheapest that each one takes.
   'HTTP raw bytes': {
     encode: (_, request) => ({

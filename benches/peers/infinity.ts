@@ -9,7 +9,7 @@ import type { Run } from '../suite.js';
 import { peerEnvironment } from './environment.js';
 import { startPeer } from './start.js';
 
-/** Serves the mean-pooled model in `folder` under that folder's name. The server is returned paused. */
+/** Serves the reranker or mean-pooled model in `folder` under that folder's name. The server is returned paused. */
 export async function startInfinity(run: Run, folder: string): Promise<Command> {
   const environment = await peerEnvironment('infinity', await torchEnvironment());
   const ports = await freePorts();

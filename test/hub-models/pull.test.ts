@@ -1,6 +1,6 @@
 /**
  * Pulls real models by name from the hub. Each pull exports its model and compares the pipeline with the model's own
- * library. One takes about a minute, so choose with `-t NAME`, or set NEREID_TEST_ROTATION to a number that counts runs.
+ * library. One takes about a minute, so choose with `-t NAME`, or set NEREID_TEST_ROTATION to any number.
  */
 
 import { readdirSync } from 'node:fs';
@@ -13,6 +13,11 @@ import { folder, serve } from '../support/repository.js';
 const BERLIN = {
   text: 'How many people live in Berlin?',
   text_pair: 'Berlin had a population of 3,520,031 registered inhabitants in an area of 891.82 square kilometers.',
+};
+/** An example on the model's card, with the answer of transformers 4's pipeline. */
+const SQUAD = {
+  request: { question: 'Who is the CEO?', context: '\nAlice is sitting on the bench. Bob is sitting next to her.\n' },
+  answer: { answer: 'Bob', score: expect.closeTo(0.7527, 3), start: 32, end: 35 },
 };
 const IMAGE = { image: png([[200, 30, 30]]).toString('base64') };
 const ofLength = (length: number) => expect.objectContaining({ length });
@@ -29,9 +34,13 @@ const MODELS: [name: string, request: object, answer: object, tolerance: number]
   // The score is the one on the model's card.
   ['cross-encoder/ms-marco-MiniLM-L6-v2', BERLIN, { score: expect.closeTo(8.607, 2) }, 1e-3],
   ['distilbert/distilbert-base-uncased-finetuned-sst-2-english', { text: 'I loved it' }, { label: 'POSITIVE' }, 1e-4],
-  ['dslim/bert-base-NER', { text: 'I live in Berlin.' }, { entities: expect.stringContaining('"Berlin"') }, 1e-4],
-  ['microsoft/resnet-50', IMAGE, { scores: ofLength(1000) }, 0.01],
-  ['google/vit-base-patch16-224', IMAGE, { scores: ofLength(1000) }, 0.01],
+  ['dslim/bert-base-NER', { text: 'I live in Berlin.' }, { entities: [{ word: 'Berlin' }] }, 1e-4],
+  ['distilbert/distilbert-base-cased-distilled-squad', SQUAD.request, { answers: [SQUAD.answer] }, 1e-4],
+  ['sentence-transformers/distiluse-base-multilingual-cased-v2', { text: 'a cat' }, { embedding: ofLength(512) }, 1e-4],
+  ['microsoft/resnet-50', { ...IMAGE, top_k: 5 }, { label: ofLength(5) }, 0.01],
+  ['google/vit-base-patch16-224', { ...IMAGE, outputs: 'scores' }, { scores: ofLength(1000) }, 0.01],
+  ['facebook/dinov2-small', IMAGE, { embedding: ofLength(384) }, 0.5],
+  ['facebook/detr-resnet-50', { ...IMAGE, threshold: 0, top_k: 2 }, { detections: ofLength(2) }, 0.1],
 ];
 
 const { NEREID_TEST_ROTATION: rotation } = process.env;
@@ -55,9 +64,7 @@ test.for(chosen)('%s matches its own library, and batches', async ([model, reque
 
 test.each([
   ['openai/whisper-tiny', 'speech recognition'],
-  ['distilbert/distilbert-base-cased-distilled-squad', 'question answering'],
-  ['facebook/detr-resnet-50', 'object detection'],
-  ['facebook/dinov2-small', 'image embeddings'],
+  ['distilbert/distilgpt2', 'text generation'],
 ])('%s is refused by name, before its weights', async (model, task) => {
   const repository = folder();
   const { code, output } = await launch([...NEREID, 'pull', model, `--model-repository=${repository}`]).ended;

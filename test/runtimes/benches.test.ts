@@ -6,8 +6,11 @@ import { expect, test } from 'vitest';
 import { succeed } from '../support/process.js';
 import { folder } from '../support/repository.js';
 
-/** Left out: `jpeg`, which exports a real model, `queries`, which repeats the work of `ingest`, and `triton`, which needs h2load. */
-const BENCH = [process.execPath, 'dist/benches/main.js', '--only=^(?!jpeg|queries|triton)'];
+/**
+ * Left out: `jpeg` and `rerank`, which export real models, `queries`, which repeats the work of `ingest`, and `triton`,
+ * which needs h2load.
+ */
+const BENCH = [process.execPath, 'dist/benches/main.js', '--only=^(?!jpeg|rerank|queries|triton)'];
 
 test('each cheap suite runs, checks replies in every row, and writes JSON and a plot', async () => {
   const [json, plot] = [join(folder(), 'results.json'), join(folder(), 'latency.svg')];

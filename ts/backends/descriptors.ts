@@ -6,6 +6,8 @@ export { script as javascript } from './javascript/backend.js';
 export { onnx as onnxruntime } from './onnx/backend.js';
 export { openvino } from './openvino/backend.js';
 export { python } from './python/backend.js';
+export { answers } from './steps/answers.js';
+export { detector } from './steps/detector.js';
 export { image } from './steps/image.js';
 export { classifier, entities } from './steps/labels.js';
 export { pooling } from './steps/pooling.js';

@@ -23,6 +23,10 @@ export interface ModelParameterSettings extends IsolationSettings {
   /** Whether a request of more rows than `max_batch_size` runs in parts. Unset, the model's kind decides. */
   splits: boolean | undefined;
   maxBatchTokens: number | undefined;
+  /** The outputs that `generate` returns unless a request names others. If it is empty, all are returned. */
+  generateOutputs: string[];
+  /** The outputs whose strings `generate` writes as JSON. */
+  jsonOutputs: string[];
 }
 
 export function readSettings(
@@ -49,6 +53,8 @@ export function readSettings(
     padding: readPadding(parameters),
     splits: parameters.boolean('nereid.split'),
     maxBatchTokens: parameters.integer('nereid.max_batch_tokens', 2 ** 31 - 1),
+    generateOutputs: parameters.names('nereid.generate_outputs'),
+    jsonOutputs: parameters.names('nereid.json_outputs'),
     ...readIsolation(parameters),
   };
 }

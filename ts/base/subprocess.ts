@@ -1,4 +1,4 @@
-import { spawn } from 'node:child_process';
+import { type ChildProcess, spawn } from 'node:child_process';
 import { NereidError } from './errors.js';
 
 interface SubprocessOptions {
@@ -26,4 +26,13 @@ export function run(
           : fail(`${command} failed with ${killedBy ?? `status ${code}`}; its output above has the cause`),
       );
   });
+}
+
+/** Kills a child that was started `detached`, with the processes that it has started. */
+export function killGroup({ pid }: ChildProcess): void {
+  try {
+    if (pid) process.kill(-pid, 'SIGKILL');
+  } catch {
+    // The group has already ended.
+  }
 }

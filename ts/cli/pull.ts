@@ -1,11 +1,12 @@
-import { constants } from 'node:os';
 import { invalid } from '../base/errors.js';
 import { choice, describeFlags, type FlagValueType, flag, parseArguments, SWITCH, text } from '../options/arguments.js';
 import { repositoryToWrite } from '../repository/staging.js';
 import type { PulledModelSummary } from '../tools/pull/entry.js';
+import { planPipeline } from '../tools/pull/pipeline.js';
 import { type PullOptions, type PullResult, pullModel } from '../tools/pull/pull.js';
 import { COMPARE_MODES } from '../tools/pull/reference.js';
 import { TASKS } from '../tools/pull/tasks.js';
+import { abortOnSignals, reportInterruption } from './interruption.js';
 import { createProgressBar } from './progress.js';
 
 type PullFlags = Partial<
@@ -50,6 +51,7 @@ const FLAGS = [
 
 export const PULL_HELP = `Usage: nereid pull OWNER/MODEL [FLAGS]
        nereid pull FOLDER [FLAGS]
+       nereid pull FILE.onnx [FLAGS]
 
 Turns a model from Hugging Face or a folder into an entry of the repository that takes text or images, with its
 tokenizer, labels and pooling. A model with no ONNX file is exported, which takes Python, and compared with its own
@@ -57,17 +59,13 @@ library. HF_TOKEN opens private and gated models, and HF_ENDPOINT names a mirror
 
 ${describeFlags(FLAGS)}`;
 
-const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP'] as const;
-
 export async function pull(args: readonly string[]): Promise<number> {
   const state: PullFlags = {};
   const [model, ...others] = parseArguments(args, FLAGS, state);
   if (!model || others.length > 0) throw invalid('name one model to pull, such as intfloat/e5-small-v2 or a folder');
   const repository = state.repository ?? (await repositoryToWrite());
   const bar = createProgressBar(process.stderr);
-  const stop = new AbortController();
-  // The handlers stay installed, since one Ctrl-C arrives twice: from the terminal and from npx.
-  for (const signal of SIGNALS) process.on(signal, () => stop.abort(signal));
+  const signal = abortOnSignals();
 
   const inform = (message: string) => {
     bar.clear();
@@ -79,7 +77,7 @@ export async function pull(args: readonly string[]): Promise<number> {
       ...state,
       model,
       repository,
-      signal: stop.signal,
+      signal,
       progress: bar.progress,
       step: bar.step,
       inform,
@@ -95,9 +93,8 @@ export async function pull(args: readonly string[]): Promise<number> {
     return 0;
   } catch (error) {
     bar.clear();
-    if (!stop.signal.aborted) throw error;
-    console.error('stopped; the repository is as it was');
-    return 128 + constants.signals[stop.signal.reason as (typeof SIGNALS)[number]];
+    if (!signal.aborted) throw error;
+    return reportInterruption(signal);
   }
 }
 
@@ -112,7 +109,11 @@ function exampleCall(name: string, { spec }: PulledModelSummary): string {
   const url = `localhost:8000/v2/models/${name}`;
   if (!spec) return `curl ${url}`;
   const { task, preprocessing } = spec;
+  if (preprocessing.kind === 'image') return `curl ${url}/generate -F image=@photo.jpg`;
   if (task === 'embedding') return `curl localhost:8000/v1/embeddings -d '{"model": "${name}", "input": "Hello"}'`;
-  if (preprocessing.kind === 'text') return `curl ${url}/generate -d '{"text": "Ada Lovelace loved London."}'`;
-  return `echo "{\\"image\\": \\"$(base64 < photo.jpg | tr -d '\\n')\\"}" | curl ${url}/generate -d @-`;
+  const text = '"Ada Lovelace loved London."';
+  if (task === 'answers') return `curl ${url}/generate -d '{"question": "Who loved London?", "context": ${text}}'`;
+  const isReranker = spec.activation && planPipeline(spec).labels?.length === 1;
+  if (!isReranker) return `curl ${url}/generate -d '{"text": ${text}}'`;
+  return `curl localhost:8000/v2/rerank -d '{"model": "${name}", "query": "Who loved London?", "documents": [${text}]}'`;
 }

@@ -45,6 +45,11 @@ export class ParameterReader {
     );
   }
 
+  /** Reads a list with commas, which is empty if the parameter is absent. */
+  names(key: string): string[] {
+    return (this.text(key) ?? '').split(',').flatMap((name) => name.trim() || []);
+  }
+
   /** Reads a parameter whose value is an index into `options`, and returns that option. */
   numbered<T>(key: string, options: readonly T[]): T | undefined {
     return options[this.integer(key, options.length - 1) ?? -1];

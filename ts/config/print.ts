@@ -1,8 +1,9 @@
 /** Prints config messages in protobuf's text format, on one line and without the fields that have their defaults. */
 
+import type { FieldSchema } from './field-schema.js';
 import { ODD_SPACE } from './pasted.js';
 import { MESSAGES } from './schema.generated.js';
-import { type ConfigMessage, defaultValue, type TensorConfig } from './schema.js';
+import { type ConfigMessage, defaultValue, isWritten, type ModelConfig, type TensorConfig } from './schema.js';
 
 /** The characters that are escaped in a string, because reading the file back would change or refuse them. */
 const NEEDS_ESCAPE = new RegExp(String.raw`[\0\r]|${ODD_SPACE.source}`, 'g');
@@ -20,19 +21,47 @@ export function printTensor(side: 'input' | 'output', tensor: TensorConfig): str
   return `${side} ${print(side === 'input' ? 'ModelInput' : 'ModelOutput', tensor)}`;
 }
 
-/** Prints a value of a schema type. Messages with map fields are not supported. */
+/** Prints a whole config, with a line for each field or item. Its name is left out, since its folder gives that. */
+export function printConfig(config: ModelConfig): string {
+  const { name: _, ...message } = config;
+  const lines = (MESSAGES.ModelConfig ?? []).flatMap((field) => {
+    const value = (message as ConfigMessage)[field.name];
+    if (field.name === 'max_batch_size' && isWritten(config, field.name)) return `${field.name}: ${value}`;
+    if (field.name === 'ensemble_scheduling' && value) {
+      const inner = printLines(field.type, value as ConfigMessage);
+      return [`${field.name} {`, ...inner.map((line) => `  ${line}`), '}'];
+    }
+    return printLines('ModelConfig', { [field.name]: value });
+  });
+  return `${lines.join('\n')}\n`;
+}
+
+function printLines(type: string, message: ConfigMessage): string[] {
+  return (MESSAGES[type] ?? []).flatMap((field) =>
+    [message[field.name]].flat().flatMap((item) => printField(field, item)),
+  );
+}
+
+/** Prints a field, or each entry of a map. It gives nothing for a field that has its default. */
+function printField({ name, type, key, optional }: FieldSchema, value: unknown, keepsEmpty = false): string[] {
+  const separator = type in MESSAGES ? '' : ':';
+  if (value instanceof Map)
+    return [...value].map(
+      ([k, item]) => `${name} { key: ${print(key ?? '', k)} value${separator} ${print(type, item)} }`,
+    );
+  const isDefault = Array.isArray(value)
+    ? value.length === 0 && !keepsEmpty
+    : !optional && value === defaultValue(type);
+  return value === undefined || isDefault ? [] : [`${name}${separator} ${print(type, value)}`];
+}
+
 function print(type: string, value: unknown): string {
   if (Array.isArray(value)) return `[${value.map((item) => print(type, item)).join(', ')}]`;
   const schema = MESSAGES[type];
   if (!schema) return type === 'string' ? quote(value as string) : String(value);
-  const fields = schema.flatMap((field) => {
-    const fieldValue = (value as ConfigMessage)[field.name];
-    // An empty list is printed if it is the message's only field, as in `reshape { shape: [] }`.
-    const isDefault = Array.isArray(fieldValue)
-      ? fieldValue.length === 0 && schema.length > 1
-      : fieldValue === defaultValue(field.type);
-    if (fieldValue === undefined || isDefault) return [];
-    return `${field.name}${field.type in MESSAGES ? '' : ':'} ${print(field.type, fieldValue)}`;
-  });
+  // An empty list is printed if it is the message's only field, as in `reshape { shape: [] }`.
+  const fields = schema.flatMap((field) =>
+    printField(field, (value as ConfigMessage)[field.name], schema.length === 1),
+  );
   return `{ ${fields.join(' ')} }`;
 }

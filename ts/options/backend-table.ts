@@ -131,6 +131,8 @@ const ENTRIES = [
   { name: 'pooling' },
   { name: 'classifier' },
   { name: 'entities' },
+  { name: 'answers' },
+  { name: 'detector' },
 ] as const satisfies readonly BackendNamesAndFiles[];
 
 export type BackendName = (typeof ENTRIES)[number]['name'];

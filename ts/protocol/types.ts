@@ -149,7 +149,7 @@ export interface TextOptions extends CallOptions {
 }
 
 export interface EmbedOptions extends TextOptions {
-  /** The length that the vectors must have, such as 384. A model of another length fails the call. */
+  /** Keeps this many leading values of each vector, such as 256. A vector of length 1 is scaled to stay so. */
   dimensions?: number | undefined;
 }
 

@@ -53,8 +53,21 @@ pub struct ClassifierStep {
     /// The label of each class. There must be at least one.
     pub labels: Vec<String>,
     pub activation: Activation,
-    /// How many labels to return. It must not exceed the number of labels.
+    /// How many labels to return, unless a request says. It must not exceed the number of labels.
     pub top_k: usize,
+    /// Whether the config leaves the number of returned labels free, so that a request may choose it.
+    pub top_k_varies: bool,
+}
+
+impl ClassifierStep {
+    fn top_k_for(&self, inputs: &StepRequest) -> Result<usize> {
+        let top_k = inputs.count_parameter("top_k", usize::MAX)?.unwrap_or(self.top_k).min(self.labels.len());
+        if top_k == self.top_k || self.top_k_varies {
+            return Ok(top_k);
+        }
+        Err(Error::invalid(format!("'top_k' is {top_k}, but the model's config fixes it at {}", self.top_k))
+            .with_help("pull the model again, or write `dims: [ -1 ]` for 'label' and 'score' in its configs"))
+    }
 }
 
 impl ProcessingStep for ClassifierStep {
@@ -63,14 +76,16 @@ impl ProcessingStep for ClassifierStep {
     }
 
     fn outputs(&self) -> Vec<StepTensorSpec> {
+        let top_k = (!self.top_k_varies).then_some(self.top_k);
         vec![
-            StepTensorSpec::new("label", STRINGS, &[Some(self.top_k)]),
-            StepTensorSpec::new("score", FLOATS, &[Some(self.top_k)]),
+            StepTensorSpec::new("label", STRINGS, &[top_k]),
+            StepTensorSpec::new("score", FLOATS, &[top_k]),
             StepTensorSpec::new("scores", FLOATS, &[Some(self.labels.len())]),
         ]
     }
 
     fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {
+        let top_k = self.top_k_for(inputs)?;
         let logits = inputs.get("logits")?;
         let mut scores = read_floats(logits);
         let mut best_labels = Vec::new();
@@ -78,12 +93,12 @@ impl ProcessingStep for ClassifierStep {
         for row in scores.chunks_mut(self.labels.len()) {
             self.activation.apply(row);
             check_scores(row)?;
-            for index in rank(row).into_iter().take(self.top_k) {
+            for index in rank(row).into_iter().take(top_k) {
                 best_labels.push(&self.labels[index]);
                 best_scores.push(row[index]);
             }
         }
-        let shape = [logits.shape()[0], self.top_k];
+        let shape = [logits.shape()[0], top_k];
         outputs.put("label", |_| write_texts(&shape, best_labels.into_iter()))?;
         outputs.put("score", |datatype| write_floats(datatype, &shape, &best_scores))?;
         outputs.put("scores", |datatype| write_floats(datatype, logits.shape(), &scores))

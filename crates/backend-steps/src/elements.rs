@@ -3,6 +3,7 @@
 use half::f16;
 use nereid_status::Result;
 use nereid_tensor::{DataType, Tensor, push_string};
+use serde::Serialize;
 
 pub(crate) const FLOATS: &[DataType] = &[DataType::Fp32, DataType::Fp16];
 pub(crate) const INTEGERS: &[DataType] = &[DataType::Int64, DataType::Int32];
@@ -57,6 +58,12 @@ pub(crate) fn write_texts(shape: &[usize], mut texts: impl Iterator<Item = impl 
     let mut data = Vec::new();
     texts.try_for_each(|text| push_string(&mut data, text.as_ref().as_bytes()))?;
     Tensor::new(DataType::Bytes, shape, data)
+}
+
+/// Writes each of `rows` as JSON, in a tensor of one string for each.
+pub(crate) fn write_json(rows: &[impl Serialize]) -> Result<Tensor> {
+    let print = |row| serde_json::to_string(row).expect("a step's results have only strings and numbers");
+    write_texts(&[rows.len()], rows.iter().map(print))
 }
 
 /// One row of a flat array. Unlike `chunks`, it allows a `width` of 0.

@@ -1,12 +1,13 @@
 //! The entities step: turns each token's logits into the named entities of a text.
 
-use nereid_status::{Error, Result};
+use nereid_status::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use ts_rs::TS;
 
 use crate::classifier::{Activation, check_scores, rank};
-use crate::elements::{FLOATS, INTEGERS, STRINGS, read_floats, read_integers, row_of, write_texts};
+use crate::elements::{FLOATS, INTEGERS, STRINGS, read_floats, read_integers, row_of, write_json};
+use crate::spans::{CharIndexedText, check_windows, rows_by_text};
 use crate::{OutputCollector, ProcessingStep, StepRequest, StepTensorSpec};
 
 /// How the tokens of one word get their label. The names are those of transformers' `aggregation_strategy`.
@@ -54,19 +55,12 @@ impl EntityRecognitionStep {
             self.aggregation != WordAggregation::Simple && a.word == b.word
         };
         let tagged: Vec<LabelledSpan> = tokens.chunk_by(is_one_word).map(|word| self.tag(word)).collect();
-        let boundaries: Vec<usize> = text.char_indices().map(|(byte, _)| byte).chain([text.len()]).collect();
-        let byte_at = |character: i64| boundaries.get(usize::try_from(character).ok()?).copied();
+        let text = CharIndexedText::new(text);
 
         let describe = |run: &[LabelledSpan]| {
             let start = run[0].span[0];
             let end = run[run.len() - 1].span[1];
-            let word = byte_at(start).zip(byte_at(end)).and_then(|(start, end)| text.get(start..end));
-            let word = word.ok_or_else(|| {
-                Error::invalid(format!(
-                    "offsets {start} to {end} are not within the text's {} characters; pass the text that was tokenized",
-                    boundaries.len() - 1
-                ))
-            })?;
+            let word = text.slice([start, end])?;
             let score = run.iter().map(|part| f64::from(part.score)).sum::<f64>() / run.len() as f64;
             let score = (score * 1e7).round() / 1e7;
             Ok(json!({ "entity_group": run[0].kind, "score": score, "word": word, "start": start, "end": end }))
@@ -128,9 +122,7 @@ impl ProcessingStep for EntityRecognitionStep {
     }
 
     fn check_rows(&self, inputs: &StepRequest) -> Result<()> {
-        inputs.check_alike("logits", "offsets", 2)?;
-        inputs.check_alike("logits", "word_ids", 2)?;
-        inputs.check_alike("logits", if inputs.find("text_index").is_some() { "text_index" } else { "text" }, 1)
+        check_windows(inputs, "text", &["logits", "offsets", "word_ids"])
     }
 
     fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {
@@ -147,19 +139,16 @@ impl ProcessingStep for EntityRecognitionStep {
             span: offsets.as_chunks().0[index],
             scores: row_of(&scores, index, self.labels.len()),
         };
-        let text_indices = inputs.find("text_index").map_or_else(|| (0..texts.len() as i64).collect(), read_integers);
-        let mut by_text: Vec<Vec<TokenWithLabelScores>> = texts.iter().map(|_| Vec::new()).collect();
-        for (row, index) in text_indices.into_iter().enumerate() {
-            let tokens = usize::try_from(index).ok().and_then(|index| by_text.get_mut(index)).ok_or_else(|| {
-                Error::invalid(format!("row {row} of 'text_index' is {index}, but there are {} texts", texts.len()))
-            })?;
-            // Special tokens and padding belong to no word.
-            let window = (row * length..(row + 1) * length).map(token).filter(|token| token.word >= 0);
-            append_window(tokens, window.collect());
-        }
-        let find =
-            |(row, text): (usize, &&str)| self.find(text, &by_text[row]).map_err(|error| inputs.about_row(row, error));
-        let found = texts.iter().enumerate().map(find).collect::<Result<Vec<_>>>()?;
-        outputs.put("entities", |_| write_texts(&[texts.len()], found.iter().map(Value::to_string)))
+        let find = |(index, rows): (usize, Vec<usize>)| {
+            let mut tokens = Vec::new();
+            for row in rows {
+                // Special tokens and padding belong to no word.
+                let window = (row * length..(row + 1) * length).map(token).filter(|token| token.word >= 0);
+                append_window(&mut tokens, window.collect());
+            }
+            self.find(texts[index], &tokens).map_err(|error| inputs.about_row(index, error))
+        };
+        let found = rows_by_text(inputs, texts.len())?.into_iter().enumerate().map(find).collect::<Result<Vec<_>>>()?;
+        outputs.put("entities", |_| write_json(&found))
     }
 }

@@ -2,6 +2,7 @@
 
 mod decode;
 mod geometry;
+mod placement;
 mod resample;
 
 use image::RgbImage;
@@ -12,8 +13,9 @@ use ts_rs::TS;
 
 use self::decode::EncodedImage;
 pub use self::geometry::{ResizeAndCrop, ResizeMode, Size};
+pub(crate) use self::placement::ImagePlacement;
 pub use self::resample::Filter;
-use crate::elements::{FLOATS, STRINGS, write_floats};
+use crate::elements::{FLOATS, INTEGERS, STRINGS, write_floats, write_integers};
 use crate::{OutputCollector, ProcessingStep, StepRequest, StepTensorSpec};
 
 /// The step that preprocesses image files into a `pixel_values` tensor.
@@ -109,13 +111,18 @@ impl ProcessingStep for ImagePreprocessStep {
     fn outputs(&self) -> Vec<StepTensorSpec> {
         let size = self.geometry.fixed_result();
         let (height, width) = size.map(|size| (size.height as usize, size.width as usize)).unzip();
-        vec![StepTensorSpec::new("pixel_values", FLOATS, &self.row_shape(Some(3), height, width))]
+        vec![
+            StepTensorSpec::new("pixel_values", FLOATS, &self.row_shape(Some(3), height, width)),
+            StepTensorSpec::new("placement", INTEGERS, &[Some(ImagePlacement::VALUES)]).optional(),
+        ]
     }
 
     fn run(&self, inputs: &StepRequest, outputs: &mut OutputCollector) -> Result<()> {
         let files = inputs.get("image")?;
         let rows = files.shape()[0];
         let (images, Size { width, height }) = self.admit(inputs, StringElementIter::new(files.data()), rows)?;
+        let placements = images.iter().flat_map(|image| self.geometry.place(image.size).to_values());
+        outputs.put("placement", |datatype| write_integers(datatype, &[rows, ImagePlacement::VALUES], placements))?;
         let mut values = Vec::new();
         for (row, image) in images.into_iter().enumerate() {
             inputs.check_cancelled()?;

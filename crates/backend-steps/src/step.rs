@@ -50,6 +50,7 @@ impl StepTensorSpec {
         Self { name, datatypes, row_dims: row_dims.into(), optional: false }
     }
 
+    /// An optional input may be left out of a request. An optional output exists only if the config lists it.
     pub(crate) fn optional(self) -> Self {
         Self { optional: true, ..self }
     }
@@ -167,11 +168,12 @@ pub fn open<S: ProcessingStep>(
     _: &LogCallback,
 ) -> Result<Box<dyn OpenedModel>> {
     let parse = |(tensor, datatype): (String, String)| Ok((tensor, datatype.parse()?));
-    let configured = options.types.into_iter().map(parse).collect::<Result<_>>()?;
-    let declare = |specs: Vec<StepTensorSpec>| specs.into_iter().map(|spec| spec.declare(&configured)).collect();
+    let configured: HashMap<String, DataType> = options.types.into_iter().map(parse).collect::<Result<_>>()?;
     let step = options.settings;
-    let signature =
-        Signature { inputs: declare(step.inputs()), outputs: declare(step.outputs()), max_batch_size: None };
+    let inputs = step.inputs().into_iter().map(|spec| spec.declare(&configured)).collect();
+    let outputs = step.outputs().into_iter().filter(|spec| !spec.optional || configured.contains_key(spec.name));
+    let outputs = outputs.map(|spec| DeclaredTensor { optional: false, ..spec.declare(&configured) }).collect();
+    let signature = Signature { inputs, outputs, max_batch_size: None };
     Ok(Box::new(OpenedStepModel { step: Arc::new(step), signature, instances: instances.len() }))
 }
 

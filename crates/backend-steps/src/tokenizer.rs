@@ -14,7 +14,6 @@ use nereid_backend::{LogCallback, OpenedModel};
 use nereid_cuda::InstanceSpec;
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Tensor};
-use nereid_wire::Parameter;
 use serde::Deserialize;
 use tokenizers::normalizers::{Lowercase, Sequence};
 use tokenizers::{
@@ -39,7 +38,7 @@ pub enum OverflowPolicy {
     #[serde(rename = "left")]
     CutLeft,
     Refuse,
-    /// The text is split into overlapping windows, each of which is a row.
+    /// The text is split into overlapping windows, each of which is a row. Of a pair, the second is split.
     Windows,
 }
 
@@ -185,18 +184,38 @@ impl TokenizerStep {
                 [&mut first].into_iter().chain(&mut second).for_each(|kept| drop(kept.take_overflowing()));
                 Ok((vec![self.add_special_tokens(first, second)?], true))
             }
-            OverflowPolicy::Windows if second.is_none() => {
-                let size = most - special;
-                let stride = self.options.stride.unwrap_or(size / 4);
-                let ranges = windows::ranges(first.len(), size, stride, self.options.padding == PaddingMode::None);
-                let window = |range| self.add_special_tokens(windows::slice(&first, &range), None);
-                Ok((ranges.take(budget / most + 1).map(window).collect::<Result<_>>()?, false))
-            }
+            OverflowPolicy::Windows => Ok((self.split_into_windows(first, second, most, budget)?, false)),
             _ => Err(Error::invalid(format!(
                 "the text has {}{length} tokens, and max_length is {most}; shorten or split it",
                 if is_whole { "" } else { "at least " }
             ))),
         }
+    }
+
+    /// Covers the last of the texts with rows of `most` tokens. The first of a pair is repeated in each.
+    fn split_into_windows(
+        &self,
+        first: Encoding,
+        second: Option<Encoding>,
+        most: usize,
+        budget: usize,
+    ) -> Result<Vec<Encoding>> {
+        let room = most.saturating_sub(self.special_tokens(second.is_some()));
+        let size = room.saturating_sub(if second.is_some() { first.len() } else { 0 });
+        let stride = self.options.stride.unwrap_or(size / 4);
+        if size <= stride {
+            return Err(Error::invalid(format!(
+                "the first text of the pair leaves no room for the second; shorten it to under {} tokens",
+                room.saturating_sub(stride)
+            )));
+        }
+        let covered = second.as_ref().unwrap_or(&first);
+        let ranges = windows::ranges(covered.len(), size, stride, self.options.padding == PaddingMode::None);
+        let window = |range| match (windows::slice(covered, &range), &second) {
+            (window, Some(_)) => self.add_special_tokens(first.clone(), Some(window)),
+            (window, None) => self.add_special_tokens(window, None),
+        };
+        ranges.take(budget / most + 1).map(window).collect()
     }
 
     fn split(
@@ -224,6 +243,7 @@ impl TokenizerStep {
             None => {
                 let second = second.map(|mut second| {
                     second.set_type_ids(vec![1; second.len()]);
+                    second.set_sequence_id(1);
                     second
                 });
                 Ok(Encoding::merge([first].into_iter().chain(second), false))
@@ -241,13 +261,9 @@ impl TokenizerStep {
 
     /// The overflow policy for a request, whose parameter `truncate: false` turns truncation into an error.
     fn overflow_for(&self, inputs: &StepRequest) -> Result<OverflowPolicy> {
-        match (inputs.parameter("truncate"), self.overflow) {
-            (Some(Parameter::Bool(false)), OverflowPolicy::CutRight | OverflowPolicy::CutLeft) => {
-                Ok(OverflowPolicy::Refuse)
-            }
-            (Some(Parameter::Bool(_)) | None, overflow) => Ok(overflow),
-            (Some(_), _) => Err(Error::invalid("'truncate' takes true or false")),
-        }
+        let cuts = matches!(self.overflow, OverflowPolicy::CutRight | OverflowPolicy::CutLeft);
+        let may_cut = inputs.boolean_parameter("truncate")? != Some(false);
+        Ok(if cuts && !may_cut { OverflowPolicy::Refuse } else { self.overflow })
     }
 }
 
@@ -269,6 +285,7 @@ impl ProcessingStep for TokenizerStep {
         let per_token = ["input_ids", "attention_mask", "token_type_ids", "position_ids", "special_tokens_mask"];
         let others = [
             StepTensorSpec::new("word_ids", INTEGERS, &[length]),
+            StepTensorSpec::new("pair_mask", INTEGERS, &[length]).optional(),
             StepTensorSpec::new("offsets", INTEGERS, &[length, Some(2)]),
             StepTensorSpec::new("token_count", INTEGERS, &[]),
         ];
@@ -326,6 +343,8 @@ impl ProcessingStep for TokenizerStep {
         outputs.put("special_tokens_mask", padded.tensor(&[], 1, |row| widen(row.get_special_tokens_mask())))?;
         let words = |row: &Encoding| row.get_word_ids().iter().map(|word| word.map_or(-1, i64::from)).collect();
         outputs.put("word_ids", padded.tensor(&[], -1, words))?;
+        let in_pair = |row: &Encoding| row.get_sequence_ids().iter().map(|&id| i64::from(id == Some(1))).collect();
+        outputs.put("pair_mask", padded.tensor(&[], 0, in_pair))?;
         let spans = |row: &Encoding| row.get_offsets().iter().flat_map(|span| [span.0 as i64, span.1 as i64]).collect();
         outputs.put("offsets", padded.tensor(&[2], 0, spans))?;
         outputs.put("text_index", |datatype| write_integers(datatype, &[rows.len()], text_indices.into_iter()))?;

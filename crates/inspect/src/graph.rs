@@ -37,8 +37,19 @@ pub(crate) const MAX_RANK: usize = 32;
 struct OnnxModelProto {
     #[prost(message, tag = "7")]
     graph: Option<OnnxGraph>,
+    #[prost(message, repeated, tag = "14")]
+    metadata: Vec<OnnxMetadataEntry>,
     #[prost(message, repeated, tag = "25")]
     functions: Vec<OnnxFunction>,
+}
+
+/// A key and a value that the exporter stored. They are bytes, so that a bad one does not make the graph unreadable.
+#[derive(Clone, Message)]
+pub(crate) struct OnnxMetadataEntry {
+    #[prost(bytes = "bytes", tag = "1")]
+    key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    value: Bytes,
 }
 
 #[derive(Clone, Message)]
@@ -69,6 +80,9 @@ pub struct OnnxGraph {
     /// The model's functions, which [`OnnxGraph::read`] moves here. ONNX has no field with this number.
     #[prost(message, repeated, tag = "1000")]
     pub(crate) functions: Vec<OnnxFunction>,
+    /// The model's metadata, which is moved here as its functions are.
+    #[prost(message, repeated, tag = "1001")]
+    pub(crate) metadata: Vec<OnnxMetadataEntry>,
 }
 
 #[derive(Clone, Message)]
@@ -165,8 +179,15 @@ struct OnnxDimension {
 impl OnnxGraph {
     /// Reads a model's graph. `None` unless the file is complete ONNX, so also for ONNX Runtime's own format.
     pub fn read(file: &Path) -> Option<Self> {
-        let OnnxModelProto { graph, functions } = OnnxModelProto::decode(Bytes::from(fs::read(file).ok()?)).ok()?;
-        Some(Self { functions, ..graph? })
+        let OnnxModelProto { graph, metadata, functions } =
+            OnnxModelProto::decode(Bytes::from(fs::read(file).ok()?)).ok()?;
+        Some(Self { functions, metadata, ..graph? })
+    }
+
+    /// The keys and values that the exporter stored, such as a YOLO model's class names.
+    pub fn metadata(&self) -> impl Iterator<Item = (String, String)> {
+        let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
+        self.metadata.iter().map(move |entry| (text(&entry.key), text(&entry.value)))
     }
 
     /// The inputs and outputs as the file states them, without the shapes that a runtime would infer.

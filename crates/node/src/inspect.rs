@@ -45,6 +45,8 @@ pub struct OnnxInspection {
     pub signature: Signature,
     /// The files that hold external weights, relative to the model's folder, each with its minimum size.
     pub external_files: HashMap<String, f64>,
+    /// As `OnnxGraph::metadata`.
+    pub metadata: HashMap<String, String>,
     /// As `OnnxGraph::find_trap`.
     pub trap: Option<String>,
     /// The JSON of an `OnnxSummary`, to pass to the backend that opens the file.
@@ -107,6 +109,7 @@ fn read_onnx(file: &Path) -> Option<OnnxInspection> {
     summary.mark_dependent_outputs(&mut signature);
     Some(OnnxInspection {
         signature: Signature::from(&signature),
+        metadata: graph.metadata().collect(),
         trap: graph.find_trap().map(Into::into),
         external_files: graph.external_files().into_iter().map(|(name, size)| (name, size as f64)).collect(),
         summary: summary.to_json(),

@@ -11,6 +11,7 @@ use nereid_sched::{BatchPolicy, QueuePolicy, ResourceAmount, ResourceClaim, Reso
 use nereid_status::Result;
 use nereid_tensor::{Dim, Tensor};
 use nereid_wire::decode_elements;
+use nereid_wire::generate::GenerateOutputs;
 
 pub mod pipelines;
 
@@ -34,6 +35,10 @@ pub struct ModelPlan<'env> {
     pub length_bounds: Vec<u32>,
     pub tokens: Option<TokenInputIndices>,
     pub skips_masked_tokens: bool,
+    /// The outputs that `generate` returns unless a request names others. If it is empty, all are returned.
+    pub generate_outputs: Vec<String>,
+    /// The outputs whose elements `generate` writes as JSON.
+    pub json_outputs: Vec<String>,
     pub fixed_batch: Option<u32>,
     pub caches: bool,
     pub claims: Vec<RateLimitPlan>,
@@ -183,6 +188,7 @@ impl ModelPlan<'_> {
                 mask: mask as usize,
             }),
             skips_masked_tokens: self.skips_masked_tokens,
+            generate_outputs: GenerateOutputs { default: self.generate_outputs, json: self.json_outputs.into() },
             preserve_ordering: self.scheduling.preserve_ordering,
             tries_batches: self.scheduling.tries_batches,
             row_probe: match &*self.scheduling.row_probe {

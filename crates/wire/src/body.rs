@@ -2,10 +2,12 @@
 
 use std::io::Read;
 use std::mem;
+use std::sync::Arc;
 
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
 
+use crate::generate::GenerateOutputs;
 use crate::{
     EncodedResponse, ExpectedInput, Request, RequestSizeLimits, Response, V2ReplyOptions, decode_request,
     encode_response, generate, predict,
@@ -55,6 +57,8 @@ impl BodyFormat {
 /// What decoding needs to know of the model, for bodies that do not describe their own tensors.
 pub trait ModelInputLookup {
     fn expected_inputs(&self) -> Vec<ExpectedInput<'_>>;
+
+    fn generate_outputs(&self) -> &GenerateOutputs;
 
     /// Makes a request of a body that holds nothing but the bytes of the model's only input.
     fn raw_request(&self, body: Bytes) -> Result<Request>;
@@ -133,9 +137,11 @@ impl RequestBody {
     ) -> Result<(Request, ResponseEncoder)> {
         let (request, encoding) = match dialect {
             BodyFormat::Generate | BodyFormat::GenerateStream => {
-                let request = generate::decode(&self.json, &model.expected_inputs(), limits)?;
+                let GenerateOutputs { default, json } = model.generate_outputs();
+                let request = generate::decode(&self.json, &model.expected_inputs(), default, limits)?;
                 let id = request.context.id.clone();
-                (request, ResponseEncoding::Generate { id, as_event: dialect == BodyFormat::GenerateStream })
+                let as_event = dialect == BodyFormat::GenerateStream;
+                (request, ResponseEncoding::Generate { id, json_outputs: Arc::clone(json), as_event })
             }
             BodyFormat::Predict => {
                 let (request, layout) = predict::decode(&self.json, &model.expected_inputs(), limits)?;
@@ -169,7 +175,7 @@ pub struct ResponseEncoder(ResponseEncoding);
 #[derive(Clone)]
 enum ResponseEncoding {
     V2(V2ReplyOptions),
-    Generate { id: String, as_event: bool },
+    Generate { id: String, json_outputs: Arc<[String]>, as_event: bool },
     Predict(predict::PredictLayout),
 }
 
@@ -185,11 +191,13 @@ impl ResponseEncoder {
     pub fn encode(&self, response: &Response) -> Result<EncodedResponse> {
         let json = match &self.0 {
             ResponseEncoding::V2(format) => return encode_response(response, format),
-            ResponseEncoding::Generate { id, as_event: false } => generate::encode(response, id)?,
+            ResponseEncoding::Generate { id, json_outputs, as_event: false } => {
+                generate::encode(response, id, json_outputs)?
+            }
             // Server-sent events have no end marker.
             ResponseEncoding::Generate { .. } if response.is_empty() => Vec::new(),
-            ResponseEncoding::Generate { id, as_event: true } => {
-                [b"data: ", &generate::encode(response, id)?[..], b"\n\n"].concat()
+            ResponseEncoding::Generate { id, json_outputs, as_event: true } => {
+                [b"data: ", &generate::encode(response, id, json_outputs)?[..], b"\n\n"].concat()
             }
             ResponseEncoding::Predict(layout) => predict::encode(response, *layout)?,
         };

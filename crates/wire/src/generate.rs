@@ -1,15 +1,32 @@
 //! The bodies of `generate`: flat objects, in which a key that names an input holds its elements.
 
+use std::sync::Arc;
+
 use nereid_status::{Error, Result};
-use nereid_tensor::{Shape, show_dims};
+use nereid_tensor::{DataType, Shape, StringElementIter, Tensor, show_dims};
+use serde::de::IgnoredAny;
 
 use crate::elements::{self, close_list, write_string};
 use crate::encode::open_reply;
 use crate::scanner::JsonScanner;
 use crate::spelling::{is_near, is_same_but_for_style};
-use crate::{ExpectedInput, Request, RequestSizeLimits, Response};
+use crate::{ExpectedInput, Request, RequestSizeLimits, RequestedOutput, Response};
 
-pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &RequestSizeLimits) -> Result<Request> {
+/// How `generate` returns a model's outputs.
+#[derive(Clone, Debug, Default)]
+pub struct GenerateOutputs {
+    /// The outputs for a request that names none. If it is empty, all are returned.
+    pub default: Vec<String>,
+    /// The BYTES outputs whose elements are JSON, which is written as it is and not as a string.
+    pub json: Arc<[String]>,
+}
+
+pub fn decode(
+    json: &[u8],
+    inputs: &[ExpectedInput],
+    default_outputs: &[String],
+    limits: &RequestSizeLimits,
+) -> Result<Request> {
     let mut json = JsonScanner::within(json, limits);
     let mut request = Request::default();
     let mut max_bytes = limits.max_bytes;
@@ -28,6 +45,13 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &RequestSizeLimits)
         None if key == "id" && json.peek() == Some(b'"') => {
             json.string().map(|id| request.context.id = id.into_owned())
         }
+        // Triton passes a string of this name to the model, so it counts only where some outputs must be asked for.
+        None if key == "outputs" && (json.peek() == Some(b'[') || !default_outputs.is_empty()) => json
+            .leaves(&mut |json| {
+                request.outputs.push(requested(&json.string()?));
+                limits.check_fields(request)
+            })
+            .map_err(|error| error.about("'outputs'")),
         None if json.peek() == Some(b'[') => {
             let names: Vec<_> = inputs.iter().map(|input| format!("'{}'", input.name)).collect();
             let fix = match inputs.iter().find(|input| is_near(key, input.name)) {
@@ -52,7 +76,14 @@ pub fn decode(json: &[u8], inputs: &[ExpectedInput], limits: &RequestSizeLimits)
     })?;
     json.end("the end of the JSON")?;
     check_spelling(&request, inputs, &bare)?;
+    if request.outputs.is_empty() {
+        request.outputs.extend(default_outputs.iter().map(|name| requested(name)));
+    }
     Ok(request)
+}
+
+fn requested(name: &str) -> RequestedOutput {
+    RequestedOutput { name: name.into(), ..RequestedOutput::default() }
 }
 
 /// Refuses a parameter that looks like a misspelt input. Otherwise an optional input would be left out unnoticed.
@@ -92,17 +123,36 @@ fn shape(mut json: JsonScanner, input: &ExpectedInput) -> Result<Shape> {
 }
 
 /// Encodes a `generate` response. An output of one element is written as a scalar, and any other as a flat array.
-pub fn encode(response: &Response, id: &str) -> Result<Vec<u8>> {
+pub fn encode(response: &Response, id: &str, json_outputs: &[String]) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     open_reply(&mut out, response, id);
     response.parameters.write_members(&mut out);
     for (name, tensor) in &response.outputs {
         write_string(&mut out, name);
         out.push(b':');
-        let write = if tensor.element_count() == 1 { elements::write_bare } else { elements::write };
+        let is_json = tensor.datatype() == DataType::Bytes && json_outputs.iter().any(|output| **output == **name);
+        let write = if is_json { write_json_elements } else { elements::write_bare };
+        let is_list = tensor.element_count() != 1;
+        out.extend(is_list.then_some(b'['));
         write(&mut out, tensor).map_err(|error| error.about(format!("output '{name}'")))?;
+        out.extend(is_list.then_some(b']'));
         out.push(b',');
     }
     close_list(&mut out, b'}');
     Ok(out)
+}
+
+/// Writes elements that are JSON, with commas between them. Each is checked, so that none can add members to the reply.
+fn write_json_elements(out: &mut Vec<u8>, tensor: &Tensor) -> Result<()> {
+    for (index, element) in StringElementIter::new(tensor.data()).enumerate() {
+        let text = String::from_utf8_lossy(element);
+        serde_json::from_str::<IgnoredAny>(&text).map_err(|error| {
+            Error::internal(format!("element {index} is not JSON: {error}"))
+                .with_help("correct the model, or remove the output from its parameter nereid.json_outputs")
+        })?;
+        out.extend((index > 0).then_some(b','));
+        // A line break would end a server-sent event. In JSON it can only be white space.
+        out.extend(text.bytes().filter(|byte| !b"\r\n".contains(byte)));
+    }
+    Ok(())
 }

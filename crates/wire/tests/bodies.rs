@@ -3,6 +3,7 @@
 
 use nereid_status::{ErrorCode, Result};
 use nereid_tensor::{Bytes, DataType, Tensor};
+use nereid_wire::generate::GenerateOutputs;
 use nereid_wire::{
     BodyFormat, DecoupledResponseMode, ExpectedInput, ModelInputLookup, Request, RequestBody, RequestSizeLimits,
     Response, ResponseEncoder, SingleResponseCollector,
@@ -13,11 +14,16 @@ const V2: &str = r#"{"inputs":[{"name":"x","datatype":"UINT8","shape":[2],"data"
 const FLAT: &str = r#"{"x":[1,2]}"#;
 
 /// A model whose only input, `x`, is a list of bytes.
-struct ByteModel;
+#[derive(Default)]
+struct ByteModel(GenerateOutputs);
 
 impl ModelInputLookup for ByteModel {
     fn expected_inputs(&self) -> Vec<ExpectedInput<'_>> {
         vec![ExpectedInput { name: "x", datatype: DataType::Uint8, dims: vec![None] }]
+    }
+
+    fn generate_outputs(&self) -> &GenerateOutputs {
+        &self.0
     }
 
     fn raw_request(&self, body: Bytes) -> Result<Request> {
@@ -36,7 +42,7 @@ fn response(bytes: &[u8]) -> Response {
 fn decode(dialect: BodyFormat, chunks: &[&[u8]], json_length: Option<usize>) -> Result<(Request, ResponseEncoder)> {
     let mut body = RequestBody::new(0, json_length);
     chunks.iter().for_each(|chunk| body.append(chunk));
-    body.decode(dialect, &ByteModel, &RequestSizeLimits::default())
+    body.decode(dialect, &ByteModel::default(), &RequestSizeLimits::default())
 }
 
 fn encoder(dialect: BodyFormat, json: &str) -> ResponseEncoder {

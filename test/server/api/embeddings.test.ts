@@ -93,7 +93,7 @@ test("mistakes get OpenAI's errors", async () => {
     [{ input: 'a', truncation: false }, 'truncation', "did you mean 'truncate'?"],
     [{ input: 'a', promptName: 'query' }, 'promptName', "did you mean 'prompt_name'?"],
     [{ input: 'a', prompt_name: 'query' }, 'prompt_name', 'the model has no such prompt; it has none'],
-    [{ input: 'a', dimensions: 1 }, 'dimensions', 'gives 2 dimensions, not 1'],
+    [{ input: 'a', dimensions: 3 }, 'dimensions', 'gives 2 dimensions, not 3'],
     [{ input: ['a', 'a'.repeat(2 ** 20 + 1)] }, 'input', 'input[1]: the text has 1048577 bytes'],
   ] as const;
   for (const [request, param, message] of mistakes) {

@@ -114,7 +114,7 @@ describe('entities', () => {
       });
       expect(outputs.entities.data.map(spans)).toEqual(texts.map(names));
       expect([outputs.entities.shape, parameters]).toEqual([[texts.length, 1], undefined]);
-      expect(spans((await generate('names', { text: `${LONG}adam` })).entities)).toEqual([['adam', 35]]);
+      expect((await generate('names', { text: `${LONG}adam` })).entities).toMatchObject([{ word: 'adam', start: 35 }]);
     },
   );
 

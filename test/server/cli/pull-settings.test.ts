@@ -56,6 +56,14 @@ describe('sentence-transformers', () => {
     expect(await generate('m', { text: 'good good bad' })).toMatchObject({ embedding: [1, 0], token_count: 4 });
   });
 
+  test('`dimensions` keeps a unit vector at length 1, and only cuts any other', async () => {
+    const request = { model: 'm', input: 'good bad', dimensions: 1 };
+    const unit = await pull(embedder({}));
+    expect((await unit.call('/v1/embeddings', request)).body.data[0].embedding).toEqual([1]);
+    const plain = await pull(embedder({ 'modules.json': modules('Transformer', 'Pooling') }));
+    expect((await plain.call('/v1/embeddings', request)).body.data[0].embedding).toEqual([3]);
+  });
+
   test('truncate_dim cuts an embedding after it is normalized', async () => {
     const { call } = await pull(embedder({ [SETTINGS]: json({ truncate_dim: 1 }) }));
     const { body } = await call('/v1/embeddings', { model: 'm', input: 'good bad' });
@@ -84,7 +92,7 @@ describe('sentence-transformers', () => {
     [{}, { [SETTINGS]: json({ model_type: 'CrossEncoder', activation_fn: IDENTITY }) }],
   ])("%#: a cross-encoder's scores have its own activation", async (config, more) => {
     const { generate } = await pull(classifier(config, more));
-    expect((await generate('m', { text: 'good', text_pair: 'bad' })).scores).toEqual([1, 8]);
+    expect((await generate('m', { text: 'good', text_pair: 'bad', outputs: 'scores' })).scores).toEqual([1, 8]);
   });
 });
 
@@ -100,7 +108,7 @@ describe('transformers', () => {
 
   test("a file that names no image processor has that of the model's type", async () => {
     const { generate } = await pull(imageClassifier({ model_type: 'mobilevit' }, {}));
-    const { scores } = await generate('m', { image: png([[255, 51, 0]]).toString('base64') });
+    const { scores } = await generate('m', { image: png([[255, 51, 0]]).toString('base64'), outputs: 'scores' });
     expect(scores).toEqual([0, 0.2, 1]);
   });
 

@@ -91,9 +91,9 @@ describe('what the small files rule out is refused before any weights are fetche
 
   test.each([
     ['for speech recognition', weights('WhisperForConditionalGeneration', preprocessor({ sampling_rate: 16000 }))],
-    ['for question answering', weights('BertForQuestionAnswering')],
-    ['for object detection', weights('DetrForObjectDetection', preprocessor({ size: 800 }))],
-    ['for image embeddings', weights('Dinov2Model', preprocessor({ size: 224 }))],
+    ['for image segmentation', weights('DetrForSegmentation', preprocessor({ size: 800 }))],
+    ['only .pt checkpoints.*yolo export', { 'best.pt': '' }, 'object-detection'],
+    ['for text with images', weights('CLIPModel', preprocessor({ size: 224 }), { vision_config: {} })],
     ['for text to speech, which pull lacks; .*--task=raw', { 'low.onnx': '', 'high.onnx': '' }, 'text-to-speech'],
     ['for depth estimation', weights('Odd'), 'depth-estimation'],
     ['for filling in masked words.*--task=embedding', weights('BertForMaskedLM')],

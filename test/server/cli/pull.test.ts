@@ -45,7 +45,7 @@ describe('what a pull writes', () => {
     const files = textModel(model, { id2label: { 0: 'O', 1: 'I-PER' } });
     const { generate } = await pulled({ 'acme/names': { files, info: { pipeline_tag: 'token-classification' } } });
     const { entities } = await generate('names', { text: 'good 😀 adam' });
-    expect(JSON.parse(entities)).toMatchObject([{ entity_group: 'PER', word: 'adam', start: 7, end: 11 }]);
+    expect(entities).toMatchObject([{ entity_group: 'PER', word: 'adam', start: 7, end: 11 }]);
   });
 
   test('an image classifier takes a file', async () => {

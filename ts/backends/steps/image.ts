@@ -29,7 +29,7 @@ export const image = step((context) => {
     const file = await find(name, { required: name !== STEP_FILES.image });
     const base = file ? await readTransform(context, file) : PLAIN;
     if (!base || report.failed) return undefined;
-    const { crop, size, shortestEdge, filter, ...values } = { ...base, ...overrides };
+    const { crop, size, shortestEdge, longestEdge, letterbox, filter, ...values } = { ...base, ...overrides };
     const edge = shortestEdge ?? Number.POSITIVE_INFINITY;
     if (crop && (crop.width > (size?.width ?? edge) || crop.height > (size?.height ?? edge))) {
       const problem = `model '${config.name}' crops to ${crop.width}x${crop.height}, which is more than it resizes to`;
@@ -40,15 +40,22 @@ export const image = step((context) => {
         'resize to at least the crop',
       );
     }
-    const geometry = { resize: toResize(size, shortestEdge), filter, crop };
+    if (letterbox ? !size || crop : longestEdge && !shortestEdge) {
+      const key = letterbox ? 'letterbox' : 'longest_edge';
+      const fix = letterbox ? 'set resize to WIDTHxHEIGHT, and no crop' : 'set resize to the shortest edge';
+      const problem = `model '${config.name}' sets ${key}, which does not go with its other sizes`;
+      return report.error('invalid-parameter', at(config, 'parameters', key), problem, fix);
+    }
+    const geometry = { resize: toResize({ size, shortestEdge, longestEdge, letterbox }), filter, crop };
     const settings = { ...values, geometry, channelsLast, maxPixels, maxRequestPixels };
     return engine.runtimes.open('image', source, { types, settings });
   };
 });
 
-function toResize(size: native.Size | undefined, shortestEdge: number | undefined): native.ResizeMode {
-  if (size) return { exact: size };
-  return shortestEdge === undefined ? 'none' : { shortestEdge };
+function toResize({ size, shortestEdge, longestEdge, letterbox }: Partial<ImageTransform>): native.ResizeMode {
+  if (size) return letterbox ? { letterbox: size } : { exact: size };
+  if (shortestEdge === undefined) return 'none';
+  return longestEdge ? { boundedEdges: { shortest: shortestEdge, longest: longestEdge } } : { shortestEdge };
 }
 
 async function readTransform({ report }: BackendConfigureContext, file: string): Promise<ImageTransform | undefined> {
@@ -70,7 +77,7 @@ function readOverrides(context: BackendConfigureContext): Partial<ImageTransform
   const numbers = (text: string) => text.split(',').map((part) => (part.trim() ? Number(part) : Number.NaN));
   const sides = (text: string) => toSize(/^(\d+)x(\d+)$/.exec(text)?.slice(1).reverse().map(Number));
   const resize = parameters.read('resize', `WIDTHxHEIGHT, the shortest edge or none, up to ${MAX_EDGE}`, (text) => {
-    const resized = { size: sides(text), shortestEdge: toSize(Number(text))?.width };
+    const resized = { size: sides(text), shortestEdge: toSize(Number(text))?.width, longestEdge: undefined };
     return text === 'none' || resized.size || resized.shortestEdge ? resized : undefined;
   });
   const crop = parameters.read('crop', `WIDTHxHEIGHT, one number or none, up to ${MAX_EDGE}`, (text) => {
@@ -79,11 +86,13 @@ function readOverrides(context: BackendConfigureContext): Partial<ImageTransform
   });
   const channels = readChoice(context, 'channels', ['rgb', 'bgr']);
   const values = given({
-    filter: readChoice(context, 'filter', FILTERS),
+    filter: readChoice(context, 'filter', [...FILTERS, 'linear']),
+    longestEdge: readCount(context, 'longest_edge', MAX_EDGE),
+    letterbox: parameters.boolean('letterbox'),
     scale: parameters.read('scale', 'a number above 0', (text) => positive(perChannel(Number(text)))?.[0]),
     mean: parameters.read('mean', 'one number or three', (text) => perChannel(numbers(text))),
     deviation: parameters.read('std', 'one number or three, above 0', (text) => positive(perChannel(numbers(text)))),
     blueFirst: channels && channels === 'bgr',
   });
-  return { ...values, ...resize, ...crop };
+  return { ...resize, ...crop, ...values };
 }

@@ -9,6 +9,8 @@ export const LABELS_FILE = 'labels.txt';
 export const classifier = step((context) => {
   const activation = readChoice(context, 'activation', ['softmax', 'sigmoid', 'none']);
   const topK = readCount(context, 'top_k') ?? 1;
+  const ranked = context.config.output.filter(({ name }) => name === 'label' || name === 'score');
+  const topKVaries = ranked.some(({ dims }) => dims.at(-1) === -1n);
   return async ({ source, types, find }) => {
     const labels = await readLabels(context, find);
     if (!labels) return undefined;
@@ -17,6 +19,7 @@ export const classifier = step((context) => {
       // The softmax of one value is always 1.
       activation: activation ?? (labels.length === 1 ? 'sigmoid' : 'softmax'),
       topK: Math.min(topK, labels.length),
+      topKVaries,
     };
     return context.engine.runtimes.open('classifier', source, { types, settings });
   };
@@ -37,7 +40,7 @@ export const entities = step(
   { paddingInput: 'word_ids' },
 );
 
-async function readLabels({ config, report }: BackendConfigureContext, find: StepOpenContext['find']) {
+export async function readLabels({ config, report }: BackendConfigureContext, find: StepOpenContext['find']) {
   const file = await find(config.default_model_filename || LABELS_FILE, { required: true });
   if (!file) return undefined;
   const labels = await readLabelFile(file, report);

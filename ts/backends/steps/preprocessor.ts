@@ -1,7 +1,7 @@
 /** Hugging Face's preprocessor_config.json, as the image step's options. */
 
 import { invalid, NereidError } from '../../base/errors.js';
-import { isRecord, show } from '../../base/rules.js';
+import { given, isRecord, show } from '../../base/rules.js';
 import type { image } from '../../native/addon.js';
 import { COMMON, type ImageProcessorPreset, type ImageTransform, PROCESSORS } from './processors.js';
 
@@ -54,9 +54,10 @@ function findProcessor(written: Record<string, unknown>): ImageProcessorPreset {
 export function readPreprocessor(file: unknown): ImageTransform {
   if (!isRecord(file)) throw invalid(`the file must be a JSON object, got ${show(file)}`);
   const written = Object.fromEntries(Object.entries(file).filter(([, value]) => value !== null));
-  const { defaults, adjust } = findProcessor(written);
+  const { defaults, boundsEdges, adjust } = findProcessor(written);
   const keys: Record<string, unknown> = { ...COMMON, ...defaults, ...written };
-  if (keys.do_pad) throw invalid("'do_pad' is set, and this step does not pad images");
+  if (keys.do_pad && (keys.pad_size || !boundsEdges))
+    throw invalid("'do_pad' is set, and this step does not pad images");
 
   const read = <T>(key: string, wanted: string, parse: (value: unknown) => T | undefined): T => {
     const value = parse(keys[key]);
@@ -81,9 +82,11 @@ export function readPreprocessor(file: unknown): ImageTransform {
     const isEdge = (value: unknown) => typeof value === 'number' && !keys.default_to_square;
     const toResize = (value: unknown) => {
       const isKeyed = isRecord(value) && Object.keys(value).some((key) => key.endsWith('_edge') && value[key]);
-      if (isKeyed && value.longest_edge) return undefined;
+      const longest = isKeyed ? value.longest_edge : boundsEdges && keys.max_size;
+      const longestEdge = boundsEdges ? toSize(longest)?.width : undefined;
+      if (longest && !longestEdge) return undefined;
       const size = toSize(isKeyed ? value.shortest_edge : value);
-      return size && (isKeyed || isEdge(value) ? { shortestEdge: size.width } : { size });
+      return size && (isKeyed || isEdge(value) ? { shortestEdge: size.width, ...given({ longestEdge }) } : { size });
     };
     Object.assign(transform, read('size', `${sizes}, or a shortest_edge alone`, toResize));
   }

@@ -6,6 +6,10 @@ import type { image } from '../../native/addon.js';
 export interface ImageTransform extends Pick<image.ImagePreprocessStep, 'scale' | 'mean' | 'deviation' | 'blueFirst'> {
   size?: image.Size;
   shortestEdge?: number;
+  /** With `shortestEdge`, the most that the other edge may become. */
+  longestEdge?: number;
+  /** With `size`, keeps the image's proportions and fills the rest with grey. */
+  letterbox?: boolean;
   crop?: image.Size;
   filter: image.Filter;
 }
@@ -22,6 +26,8 @@ export interface ImageProcessorPreset {
   models: string[];
   /** The class's defaults for the keys that a file leaves out, where they differ from `COMMON`. */
   defaults?: object;
+  /** Set if the class follows a `longest_edge`, and pads only to the largest image of a batch. */
+  boundsEdges?: boolean;
   /** Applies the ways in which the class departs from the usual meaning of the keys. */
   adjust?(transform: ImageTransform, settings: PreprocessorConfig): Partial<ImageTransform>;
 }
@@ -39,6 +45,10 @@ const CROPPED = { default_to_square: false, do_center_crop: true };
 const IMAGENET = { image_mean: [0.485, 0.456, 0.406], image_std: [0.229, 0.224, 0.225] };
 const OPENAI = { image_mean: [0.48145466, 0.4578275, 0.40821073], image_std: [0.26862954, 0.26130258, 0.27577711] };
 const MOBILENET = { ...CROPPED, resample: 2, size: 256 };
+const DETR = {
+  defaults: { ...IMAGENET, resample: 2, default_to_square: false, size: 800, max_size: 1333 },
+  boundsEdges: true,
+};
 
 /** From this size on, ConvNeXt's processor stretches the image and does not crop it. */
 const CONVNEXT_STRETCHES_FROM = 384;
@@ -51,6 +61,7 @@ export const PROCESSORS = new Map<string, ImageProcessorPreset>(
     Blip: { models: ['blip'], defaults: { ...OPENAI, size: 384 } },
     ChineseCLIP: { models: ['chinese_clip'], defaults: { ...CROPPED, ...OPENAI } },
     CLIP: { models: ['clip'], defaults: { ...CROPPED, ...OPENAI } },
+    ConditionalDetr: { models: ['conditional_detr'], ...DETR },
     ConvNext: {
       models: ['convnext', 'convnextv2', 'cvt', 'regnet', 'resnet'],
       defaults: { default_to_square: false, size: 384, crop_pct: 224 / 256 },
@@ -61,7 +72,9 @@ export const PROCESSORS = new Map<string, ImageProcessorPreset>(
         return { shortestEdge: Math.trunc(edge / fraction('crop_pct')), crop: square };
       },
     },
+    DeformableDetr: { models: ['deformable_detr'], ...DETR },
     DeiT: { models: ['deit'], defaults: { size: 256, do_center_crop: true } },
+    Detr: { models: ['detr', 'table-transformer'], ...DETR },
     EfficientNet: {
       models: ['efficientnet'],
       defaults: { size: 346, crop_size: 289, include_top: true },
@@ -103,6 +116,10 @@ export const PROCESSORS = new Map<string, ImageProcessorPreset>(
       },
     },
     Pvt: { models: ['pvt', 'pvt_v2'], defaults: IMAGENET },
+    RTDetr: {
+      models: ['rt_detr', 'rt_detr_v2', 'd_fine'],
+      defaults: { ...IMAGENET, resample: 2, size: { height: 640, width: 640 }, do_normalize: false },
+    },
     Segformer: { models: ['segformer', 'upernet'], defaults: { ...IMAGENET, resample: 2, size: 512 } },
     Siglip: { models: ['siglip'], defaults: { default_to_square: false, size: { height: 224, width: 224 } } },
     ViT: {

@@ -76,6 +76,12 @@ export function readChoice<const T extends string>(
   );
 }
 
+export function readFraction({ parameters }: BackendConfigureContext, key: string): number | undefined {
+  return parameters.read(key, 'a number from 0 to 1', (text) =>
+    text && Number(text) >= 0 && Number(text) <= 1 ? Number(text) : undefined,
+  );
+}
+
 export function readCount({ parameters }: BackendConfigureContext, key: string, max = MAX_UINT32): number | undefined {
   return parameters.read(key, `an integer from 1 to ${max}`, (text) =>
     /^[1-9]\d*$/.test(text) && Number(text) <= max ? Number(text) : undefined,

@@ -10,6 +10,7 @@ import { at, create, type ModelQueuePolicy, type TensorConfig } from '../../conf
 import type { ModelPlan, QueuePlan, SchedulingPlan, TensorPlan } from '../../native/addon.js';
 import { planBatching } from './batching.js';
 import type { ModelMetadataAndConfig } from './description.js';
+import { planGenerateOutputs } from './generate.js';
 import { planFirstResponseBounds } from './metrics.js';
 import { planBounds, planPadding } from './padding.js';
 import { planClaims } from './rate-limit.js';
@@ -81,6 +82,7 @@ export function makePlan(source: ModelPlanInputs, report: DiagnosticCollector): 
     maxBatchSize: config.max_batch_size,
     splits,
     ...tensors,
+    ...planGenerateOutputs(source, report),
     scheduling: planScheduling(source, report),
     sequence: planSequence(config, tensors, source.initialStates),
     ensemble: ensemble?.plan,

@@ -6,6 +6,9 @@ import type { EmbedOptions, EmbedResult, InferResponse, PlainElement } from '../
 import type { ProtocolService } from '../service.js';
 import { runRows, takesElements } from './rows.js';
 
+/** How far from 1 the length of a normalized vector may be, which leaves room for FP16. */
+const UNIT_TOLERANCE = 2e-3;
+
 /** Embeds each element of `list`. The vectors of one part are views of one buffer. */
 export async function embed(
   service: ProtocolService,
@@ -29,13 +32,22 @@ export async function embed(
   const read = (response: InferResponse, indices: readonly number[]) => {
     const { data, width } = readVectors(response, indices.length, options.dimensions);
     indices.forEach((index, row) => {
-      embeddings[index] = data.subarray(row * width, (row + 1) * width);
+      embeddings[index] = shorten(data.subarray(row * width, (row + 1) * width), options.dimensions);
     });
     for (const count of response.outputs.token_count?.data ?? []) tokenCount += Number(count);
   };
   const outputs = countsTokens ? ['embedding', 'token_count'] : ['embedding'];
   const truncated = await runRows(service, { name, model, input, list, outputs, member: 'input', read }, options);
   return { embeddings, tokenCount, truncated };
+}
+
+/** Keeps a vector's leading values. One of unit length is scaled to stay so, as in OpenAI's API. */
+function shorten(vector: Float32Array, dimensions = vector.length): Float32Array {
+  if (dimensions === vector.length) return vector;
+  const norm = (values: Float32Array) => Math.sqrt(values.reduce((sum, value) => sum + value * value, 0));
+  const kept = vector.subarray(0, dimensions);
+  const divisor = Math.abs(norm(vector) - 1) < UNIT_TOLERANCE ? norm(kept) || 1 : 1;
+  return kept.map((value) => value / divisor);
 }
 
 function readVectors(
@@ -48,9 +60,9 @@ function readVectors(
     const problem = `model '${modelName}' gave shape [${embedding?.shape}] for ${rows} texts, and not one vector each`;
     throw invalid(`${problem}; add a pooling step`);
   }
-  if (dimensions !== undefined && dimensions !== width) {
+  if (dimensions !== undefined && dimensions > width) {
     const problem = `model '${modelName}' gives ${width} dimensions, not ${dimensions}`;
-    throw new BadParameter('dimensions', `${problem}; leave 'dimensions' out`);
+    throw new BadParameter('dimensions', `${problem}; ask for fewer, or leave 'dimensions' out`);
   }
   const { data } = embedding;
   for (let index = 0; index < data.length; index++) {

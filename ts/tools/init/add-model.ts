@@ -41,8 +41,7 @@ const DEFAULT_MAX_BATCH_SIZE = 8;
 
 export async function addModel(request: AddModelRequest, context: ServerContext): Promise<AddModelResult> {
   const { file, repository, name = nameFor(file) } = request;
-  if (!/^[^./\p{Cc}][^/\p{Cc}]*$/u.test(name) || isClutter(name))
-    throw invalid(`'${name}' is no name for a model; pass another with --name`);
+  if (!isModelName(name)) throw invalid(`'${name}' is no name for a model; pass another with --name`);
   if ((await kindOf(repository)) === 'file')
     throw invalid(`${repository} is a file; --model-repository takes a folder`);
   if (await hasVersions(repository))
@@ -77,8 +76,12 @@ export async function addModel(request: AddModelRequest, context: ServerContext)
   });
 }
 
+export function isModelName(name: string): boolean {
+  return /^[^./\p{Cc}][^/\p{Cc}]*$/u.test(name) && !isClutter(name);
+}
+
 /** The model's default name: the file's, or if that is generic such as `model`, the nearest folder's that is not. */
-function nameFor(file: string): string {
+export function nameFor(file: string): string {
   const names = [parse(file).name, ...dirname(resolve(file)).split('/').reverse()];
   return (names.find((name) => !/^(model|saved_model|onnx|\d*)$/.test(name)) ?? 'model').normalize();
 }

@@ -1,9 +1,14 @@
 /** Compares a staged pipeline's answers with those of the model's own library, at several batch sizes. */
 
+import type { Finding } from '../../protocol/findings.js';
+import { toNumbers } from '../../protocol/floats.js';
+import type { InferRequest } from '../../protocol/types.js';
 import type { Server } from '../../server/types.js';
-import { toNumbers } from './floats.js';
-import type { Entity, Reference, Sample } from './library.js';
-import { type PipelinePlanInputs, planPipeline } from './pipeline.js';
+import { type ComparableAnswer, matchFindings } from './findings.js';
+import type { Reference, Sample } from './library.js';
+import { planPipeline } from './pipeline.js';
+import type { PipelinePlanInputs } from './plan-inputs.js';
+import type { Task } from './tasks.js';
 
 export interface Comparison {
   library: string;
@@ -24,26 +29,32 @@ const TOLERANCES = { text: 0.01, image: 0.25 };
 /** Below this, a probability is judged by its difference and not by its ratio. */
 const MIN_PROBABILITY = 1e-4;
 
+/** The output that holds a task's answer, where that is not the first. */
+const COMPARED_OUTPUTS: Partial<Record<Task, string>> = { classification: 'scores' };
+
+/** The test images show no real objects, so the library's best boxes are looked for among all of the pipeline's. */
+const EVERY_BOX = { threshold: 0, top_k: 3000 };
+
 export async function compare(server: Server, name: string, spec: PipelinePlanInputs, reference: Reference) {
   const { library, samples } = reference;
   const { outputs, members, maxBatchSize } = planPipeline(spec);
-  const output = { embedding: 'embedding', classification: 'scores', entities: 'entities', raw: outputs[0]?.name }[
-    spec.task
-  ] as string;
+  const output = COMPARED_OUTPUTS[spec.task] ?? outputs[0]?.as ?? outputs[0]?.name ?? '';
   const activation = members.at(-1)?.parameters.activation;
-  const hasProbabilities = spec.task === 'entities' || (activation !== undefined && activation !== 'none');
+  const hasFindings = outputs.some(({ name, datatype }) => name === output && datatype === 'BYTES');
+  const hasProbabilities = hasFindings || (activation !== undefined && activation !== 'none');
+  const parameters = spec.task === 'detection' ? EVERY_BOX : undefined;
   // Without padding, raw outputs of different lengths cannot share a response.
   const batches = spec.task === 'raw' && maxBatchSize === 1 ? samples.map((each) => [each]) : formBatches(samples);
   const batchSizes = [...new Set(batches.map(({ length }) => length))].sort((a, b) => a - b);
   const comparison: Comparison = { library, samples: samples.length, batchSizes, difference: 0 };
 
   for (const batch of batches) {
-    const answers = await ask(server, name, output, batch);
+    const answers = await ask(server, name, batch, { outputs: [output], parameters });
     for (const [row, sample] of batch.entries()) {
-      const [served, wanted] = [answers[row] ?? [], sample.answer].map((answer) => readAnswer(answer, sample)) as [
-        Answer,
-        Answer,
-      ];
+      const given = answers[row] ?? [];
+      const { served, wanted } = hasFindings
+        ? matchFindings(given as Finding[], sample.answer as Finding[], sample.inputs)
+        : { served: { form: '', values: given as number[] }, wanted: { form: '', values: sample.answer as number[] } };
       // A raw output is padded to the longest text of its request.
       if (spec.task === 'raw' && batch.length > 1) served.values.splice(wanted.values.length);
       const { difference, error } = measure(served, wanted, hasProbabilities);
@@ -69,40 +80,31 @@ function formBatches(samples: Sample[]): Sample[][] {
   );
 }
 
-async function ask(server: Server, name: string, output: string, batch: Sample[]): Promise<Sample['answer'][]> {
+async function ask(
+  server: Server,
+  name: string,
+  batch: Sample[],
+  request: Omit<InferRequest, 'inputs'>,
+): Promise<Sample['answer'][]> {
   const column = (input: string) => ({
     data: batch.map(({ inputs }) => inputs[input] ?? ''),
     shape: [batch.length, 1],
   });
   const inputs = Object.fromEntries(Object.keys(batch[0]?.inputs ?? {}).map((input) => [input, column(input)]));
-  const tensor = (await server.infer(name, { inputs, outputs: [output] })).outputs[output];
+  const [tensor] = Object.values((await server.infer(name, { ...request, inputs })).outputs);
   if (!tensor) return [];
-  if (tensor.datatype === 'BYTES') return Array.from<unknown, Entity[]>(tensor.data, (row) => JSON.parse(String(row)));
+  if (tensor.datatype === 'BYTES') return Array.from<unknown, Finding[]>(tensor.data, (row) => JSON.parse(String(row)));
   const values = toNumbers(tensor);
   const width = values.length / batch.length;
   return batch.map((_, row) => values.slice(row * width, (row + 1) * width));
 }
 
-/** An answer as the part that must be equal, and the numbers that must be close. */
-interface Answer {
-  /** The entities' kinds and places. Empty for other tasks. */
-  form: string;
-  values: number[];
-}
-
-function readAnswer(answer: (number | Entity)[], { inputs }: Sample): Answer {
-  const characters = [...(inputs.text ?? '')];
-  // Some tokenizers count the space before a word as part of it.
-  const spans = answer.flatMap((each) =>
-    typeof each === 'number'
-      ? []
-      : `${each.entity_group} '${characters.slice(each.start, each.end).join('').trim()}' up to ${each.end}`,
-  );
-  return { form: spans.join(', '), values: answer.map((each) => (typeof each === 'number' ? each : each.score)) };
-}
-
 /** `error` is the difference as the tolerance counts it. It is infinite or NaN for answers that cannot be compared. */
-function measure(served: Answer, wanted: Answer, hasProbabilities: boolean): { difference: number; error: number } {
+function measure(
+  served: ComparableAnswer,
+  wanted: ComparableAnswer,
+  hasProbabilities: boolean,
+): { difference: number; error: number } {
   if (served.form !== wanted.form || served.values.length !== wanted.values.length)
     return { difference: 0, error: Number.POSITIVE_INFINITY };
   const largest = (values: number[]) => values.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
@@ -115,13 +117,13 @@ function measure(served: Answer, wanted: Answer, hasProbabilities: boolean): { d
   return { difference: largest(differences), error: largest(errors) };
 }
 
-function describe({ form, values }: Answer): string {
+function describe({ form, values }: ComparableAnswer): string {
   return form ? `[${form.slice(0, 200)}]` : `${values.length} values`;
 }
 
 function nameSample(sample: Sample, samples: Sample[]): string {
-  const { text, text_pair } = sample.inputs;
-  if (text === undefined) return `test image ${samples.indexOf(sample) + 1}`;
+  const [text = '', text_pair] = Object.values(sample.inputs);
+  if ('image' in sample.inputs) return `test image ${samples.indexOf(sample) + 1}`;
   const quote = (each: string) => (each.length > 40 ? `a text of ${each.length} characters` : `'${each}'`);
   return text_pair === undefined ? quote(text) : `${quote(text)} with ${quote(text_pair)}`;
 }

@@ -29,8 +29,12 @@ export interface PipelineMemberConfig {
 
 /** The ensemble that `nereid pull` writes: an ONNX model and the steps around it. */
 export interface PipelineConfig {
-  /** The ensemble's batch size. It is above 1 only if a request's rows can be padded to one length. */
+  /** The ensemble's batch size. It is above 1 only if a request's rows can be given one shape. */
   maxBatchSize: number;
+  /** The members' batch size. Rows of one shape from different requests may share a batch that large. */
+  memberBatchSize: number;
+  /** The ensemble's own parameters. */
+  parameters: PipelineMemberConfig['parameters'];
   members: PipelineMemberConfig[];
   /** The ensemble's own inputs, as `outputs` are its outputs. */
   inputs: PipelineTensor[];
@@ -50,7 +54,8 @@ export function memberConfig(member: PipelineMemberConfig, maxBatchSize: number)
   );
 }
 
-export function ensembleConfig(entry: string, { maxBatchSize, members, inputs, outputs }: PipelineConfig): string {
+export function ensembleConfig(entry: string, pipeline: PipelineConfig): string {
+  const { maxBatchSize, members, inputs, outputs, parameters } = pipeline;
   const map = (side: string) => (tensor: PipelineTensor) =>
     `    ${side}_map { key: ${quote(tensor.name)} value: ${quote(tensor.as ?? tensor.name)} }`;
   const step = (member: PipelineMemberConfig) => [
@@ -71,7 +76,7 @@ export function ensembleConfig(entry: string, { maxBatchSize, members, inputs, o
   return lines(
     'platform: "ensemble"',
     ...signature(maxBatchSize, inputs.map(outer), outputs.map(outer)),
-    ...parameterLines({ 'nereid.split': maxBatchSize === 1 || undefined }),
+    ...parameterLines({ 'nereid.split': maxBatchSize === 1 || undefined, ...parameters }),
     'ensemble_scheduling {',
     ...members.flatMap(step),
     '}',
@@ -99,4 +104,13 @@ function parameterLines(parameters: PipelineMemberConfig['parameters']): string[
 
 function lines(...texts: string[]): string {
   return `${texts.join('\n')}\n`;
+}
+
+/** A tensor with one text or file in each row. */
+export function strings(name: string): PipelineTensor {
+  return { name, datatype: 'BYTES', dims: [1] };
+}
+
+export function integers(name: string, dims: number[]): PipelineTensor {
+  return { name, datatype: 'INT64', dims };
 }

@@ -1,4 +1,4 @@
-/** Runs a model in its own library, through python/export_model.py, for its answers and for an ONNX export. */
+/** Runs a model in its own library, through python/pull, for its answers and for an ONNX export. */
 
 import { spawn } from 'node:child_process';
 import { join, posix } from 'node:path';
@@ -8,24 +8,25 @@ import { invalid, NereidError } from '../../base/errors.js';
 import { lackOfRoom } from '../../base/full-disk.js';
 import { PACKAGE_ROOT } from '../../base/package.js';
 import { isRecord } from '../../base/rules.js';
+import type { Finding } from '../../protocol/findings.js';
 import type { ModulesJsonEntry } from './sentence-transformers.js';
 import type { ModelSource } from './source.js';
 
 /** How the library runs a model. */
-export type ModelKind = 'embedding' | 'cross-encoder' | 'text-classification' | 'entities' | 'image-classification';
+export type ModelKind =
+  | 'embedding'
+  | 'cross-encoder'
+  | 'text-classification'
+  | 'entities'
+  | 'answers'
+  | 'image-embedding'
+  | 'image-classification'
+  | 'detection';
 
-/** An entity as transformers' pipeline and the entities step both give it. */
-export interface Entity {
-  entity_group: string;
-  score: number;
-  start: number;
-  end: number;
-}
-
-/** One input, by the names of the ensemble's inputs, with an embedding, every label's score, or entities. */
+/** One input, by the names of the ensemble's inputs, with an embedding, every label's score, or what is found in it. */
 export interface Sample {
   inputs: Record<string, string>;
-  answer: number[] | Entity[];
+  answer: number[] | Finding[];
 }
 
 /** What a model's own library answers, for each sample alone. */
@@ -42,6 +43,8 @@ export interface LibraryRun {
   kind: ModelKind;
   /** Set for the network's own output, in place of the task's answer. */
   isRaw: boolean;
+  /** Set if the export includes sentence-transformers' pooling and the modules after it. */
+  exportsPooling: boolean;
   /** The most tokens that the network can take. */
   positions: number | undefined;
   trustRemoteCode: boolean;
@@ -113,11 +116,12 @@ export async function runLibrary(request: LibraryRun): Promise<Reference> {
     transformer: join(folder, transformerFolder(modules)),
     kind: request.kind,
     is_raw: request.isRaw,
+    exports_pooling: request.exportsPooling,
     positions: request.positions ?? null,
     trust_remote_code: request.trustRemoteCode,
     output: request.output ?? null,
   };
-  const child = spawn(request.python, [join(PACKAGE_ROOT, 'python/export_model.py'), JSON.stringify(job)], {
+  const child = spawn(request.python, ['-B', join(PACKAGE_ROOT, 'python/pull'), JSON.stringify(job)], {
     // Transformers copies trusted code to HF_MODULES_CACHE in order to import it.
     env: { ...process.env, ...ENVIRONMENT, HF_MODULES_CACHE: join(folder, '.modules') },
     signal,

@@ -29,10 +29,13 @@ export function nameOfFolder(path: string): string {
 export class LocalFolder extends ModelSource {
   readonly files = new Map<string, SourceFile>();
 
-  /** `repository` is left out if it lies inside, so that an earlier pull's files are not taken for the model's. */
-  static async open(path: string, repository?: string): Promise<LocalFolder> {
+  /**
+   * `repository` is left out if it lies inside, so that an earlier pull's files are not taken for the model's.
+   * `levels` of folders are listed below it.
+   */
+  static async open(path: string, repository?: string, levels = MAX_DEPTH): Promise<LocalFolder> {
     const folder = new LocalFolder(resolve(path), undefined, await readCard(join(path, 'README.md')));
-    await folder.#list('.', 0, repository && resolve(repository));
+    await folder.#list('.', levels, repository && resolve(repository));
     return folder;
   }
 
@@ -50,14 +53,14 @@ export class LocalFolder extends ModelSource {
     throw invalid(`${path} of ${this.id} is only a Git LFS pointer; run \`git lfs install && git lfs pull\` there`);
   }
 
-  async #list(folder: string, depth: number, excluded: string | undefined): Promise<void> {
+  async #list(folder: string, levels: number, excluded: string | undefined): Promise<void> {
     for (const name of await list(join(this.id, folder))) {
       const path = posix.join(folder, name);
       if (name.startsWith('.') || join(this.id, path) === excluded) continue;
       const stats = await stat(join(this.id, path)).catch(() => undefined);
       if (stats?.isFile()) this.files.set(path, { path, size: stats.size });
       // A folder that cannot be read, such as lost+found, holds nothing of the model's.
-      else if (stats?.isDirectory() && depth < MAX_DEPTH) await this.#list(path, depth + 1, excluded).catch(() => {});
+      else if (stats?.isDirectory() && levels > 0) await this.#list(path, levels - 1, excluded).catch(() => {});
     }
   }
 }

@@ -5,7 +5,7 @@ import { findProblem, wrongKind } from '../../backends/formats.js';
 import { inspectFile, onnxGraphOf } from '../../backends/model-file.js';
 import { invalid } from '../../base/errors.js';
 import { staysWithin } from '../../base/files.js';
-import type { Signature } from '../../native/addon.js';
+import type { OnnxInspection } from '../../native/addon.js';
 import { resolveOptions } from '../../options/options.js';
 import { withEngine } from '../../server/create.js';
 import type { ModelSource, SourceFile } from './source.js';
@@ -24,17 +24,17 @@ export function chooseOnnx({ id, files }: ModelSource, wanted: string | undefine
   return invalid(`${id} ${problem}; pass --file with one of: ${all.map(({ path }) => path).join(', ')}`);
 }
 
-/** Saves the file as model.onnx in `folder`, with its external weights, and returns its tensors. */
-export async function fetchOnnx(source: ModelSource, file: SourceFile, folder: string): Promise<Signature> {
+/** Saves the file as model.onnx in `folder`, with its external weights, and returns what its graph says. */
+export async function fetchOnnx(source: ModelSource, file: SourceFile, folder: string): Promise<OnnxInspection> {
   const path = join(folder, 'model.onnx');
   await source.save(file, path);
-  const { signature, externalFiles } = await withEngine(resolveOptions({}), async (engine) => {
+  const graph = await withEngine(resolveOptions({}), async (engine) => {
     const inspection = await inspectFile(engine, path);
     if (inspection.kind === 'onnx' && !inspection.damage) return onnxGraphOf(inspection);
     const { message } = findProblem(inspection, file.path) ?? wrongKind(inspection, file.path, 'onnx');
     throw invalid(`${message}; pull another --file or --revision`);
   });
-  for (const name of new Set(Object.keys(externalFiles).map((written) => posix.normalize(written)))) {
+  for (const name of new Set(Object.keys(graph.externalFiles).map((written) => posix.normalize(written)))) {
     if (!staysWithin(name) || name === 'model.onnx')
       throw invalid(`${file.path} keeps its weights in '${name}', which cannot go in its folder; pull another --file`);
     const weights = source.files.get(posix.join(posix.dirname(file.path), name));
@@ -42,5 +42,5 @@ export async function fetchOnnx(source: ModelSource, file: SourceFile, folder: s
       throw invalid(`${file.path} keeps its weights in ${name}, which ${source.id} lacks; pull another --file`);
     await source.save(weights, join(folder, name));
   }
-  return signature;
+  return graph;
 }

@@ -16,6 +16,8 @@ export interface ModelLocation {
   id: string;
   isFolder: boolean;
   defaultName: string;
+  /** The ONNX file within the folder, if that is what was named. */
+  file?: string;
 }
 
 /** A folder that holds a model counts before a hub name that is spelt the same, as in transformers. */
@@ -24,8 +26,15 @@ export async function locateModel(given: string): Promise<ModelLocation> {
   const kind = id === given ? await kindOf(given) : 'missing';
   if (kind === 'folder' && (!isModelId(id) || (await holdsModel(id))))
     return { id, isFolder: true, defaultName: nameOfFolder(id) };
+  if (kind === 'file' && id.endsWith('.onnx'))
+    return {
+      id: posix.dirname(id),
+      isFolder: true,
+      defaultName: posix.basename(id, '.onnx'),
+      file: posix.basename(id),
+    };
   if (kind === 'file')
-    throw invalid(`${given} is a file; name the model's folder, or add one file with \`nereid init\``);
+    throw invalid(`${given} is a file; name the model's folder or its ONNX file, or add one file with \`nereid init\``);
   if (isModelId(id)) return { id, isFolder: false, defaultName: posix.basename(id) };
   throw invalid(`'${given}' is not OWNER/MODEL, such as intfloat/e5-small-v2, nor a folder`);
 }
@@ -50,11 +59,12 @@ export class Sources {
   }
 
   async openModel(): Promise<ModelSource> {
-    const { id, isFolder } = this.#location;
+    const { id, isFolder, file } = this.#location;
     const { repository, revision } = this.#options;
     if (!isFolder) return this.#openSnapshot(id, revision);
     if (revision) throw invalid(`--revision is for a model on the hub, and ${id} is a folder; leave it out`);
-    return LocalFolder.open(id, repository);
+    // A lone file may lie in any folder, such as one of a data set.
+    return LocalFolder.open(id, repository, file ? 0 : undefined);
   }
 
   /** Opens the model that the pulled one was converted from. Gives undefined if the hub has none by that name. */

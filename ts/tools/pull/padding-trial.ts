@@ -1,8 +1,8 @@
 /** Finds out whether padding changes a text model's answers, which its files do not always say. */
 
+import { toNumbers } from '../../protocol/floats.js';
 import type { Server } from '../../server/types.js';
 import { memberName } from './configs.js';
-import { toNumbers } from './floats.js';
 
 /** Two test texts. The second is longer, so that the first is padded when they share a batch. */
 const TEXTS = ['A good film.', 'Ada Lovelace left London for Paris in 1843, and it was not a bad journey at all.'];
@@ -10,13 +10,15 @@ const TEXTS = ['A good film.', 'Ada Lovelace left London for Paris in 1843, and 
 /** The difference allowed, as a fraction of an output's largest value. A GPU's TF32 rounds by up to a thousandth. */
 const TOLERANCES: Record<string, number> = { FP32: 2e-3, FP16: 2e-2 };
 
-/** Runs a text through the ONNX model of `entry`, alone and then beside a longer one. */
-export async function paddingChangesAnswers(server: Server, entry: string): Promise<boolean> {
+/** Runs a text through the ONNX model of `entry`, alone and then beside a longer one. With `hasContext`, after a question. */
+export async function paddingChangesAnswers(server: Server, entry: string, hasContext: boolean): Promise<boolean> {
   const model = memberName(entry, { role: 'onnx' });
   const names = (await server.metadata(model)).inputs.map(({ name }) => name);
   const run = async (texts: string[]) => {
-    const text = { data: texts, shape: [texts.length, 1] };
-    const tokens = await server.infer(memberName(entry, { role: 'tokenizer' }), { inputs: { text }, outputs: names });
+    const inputs: Record<string, string[]> = hasContext
+      ? { text: texts.map(() => 'Who?'), text_pair: texts }
+      : { text: texts };
+    const tokens = await server.infer(memberName(entry, { role: 'tokenizer' }), { inputs, outputs: names });
     return (await server.infer(model, { inputs: tokens.outputs })).outputs;
   };
   const alone = await run(TEXTS.slice(0, 1));

@@ -6,14 +6,16 @@ import { kindOf } from '../../base/files.js';
 import { present, type StagingArea, withStaging } from '../../repository/staging.js';
 import type { Comparison } from './comparison.js';
 import { type PulledModelSummary, writeEntry } from './entry.js';
+import { transformerFolder } from './library.js';
 import { locateModel, type SourceOptions, Sources } from './open-source.js';
 import { readMembers } from './record.js';
-import { obtainReference, type ReferenceOptions } from './reference.js';
+import { obtainReference, type ReferenceOptions, type ReferenceResult } from './reference.js';
+import { POOLING_GAP } from './sentence-transformers.js';
 import { type Survey, type SurveyOptions, surveyModel } from './survey.js';
 import { verifyEntry } from './verify.js';
 
 export interface PullOptions extends SourceOptions, SurveyOptions, ReferenceOptions {
-  /** The model's name on the hub, as `OWNER/MODEL`, or its folder. */
+  /** The model's name on the hub, as `OWNER/MODEL`, or its folder or ONNX file. */
   model: string;
   name?: string;
   force?: boolean;
@@ -36,6 +38,8 @@ export async function pullModel(options: PullOptions): Promise<PullResult> {
   const { repository, name = location.defaultName } = options;
   if (!/^\w[\w.-]*$/.test(name)) throw invalid(`--name takes letters, digits, '_', '-' and '.', got '${name}'`);
   if (options.export && options.file) throw invalid('--export makes an ONNX file, and --file names one; pass only one');
+  if (location.file && (options.export || options.file))
+    throw invalid(`${options.model} is an ONNX file already; leave out --export and --file, or name its folder`);
   if ((await kindOf(repository)) === 'file')
     throw invalid(`${repository} is a file; --model-repository takes a folder`);
   await findReplaced(options, [name]);
@@ -44,8 +48,19 @@ export async function pullModel(options: PullOptions): Promise<PullResult> {
   const sources = new Sources(location, options);
   let result: PullResult | undefined;
   try {
-    const survey = await surveyModel(await sources.openModel(), (id) => sources.openOriginal(id), options);
-    result = await withStaging(repository, (staging) => addEntry(options, survey, staging, { name, earlier }));
+    const source = await sources.openModel();
+    const choices = { ...options, file: options.file ?? location.file };
+    const examine = (asked: SurveyOptions) => surveyModel(source, (id) => sources.openOriginal(id), asked);
+    const add = (survey: Survey) =>
+      withStaging(repository, (staging) => addEntry(choices, survey, staging, { name, earlier }));
+    const survey = await examine(choices);
+    result = await add(survey).catch(async (error) => {
+      // Only the ONNX file itself shows whether it has the model's Dense layers.
+      const canExport = survey.onnx && !choices.file && source.findWeights(transformerFolder(survey.modules));
+      if (!(canExport && error instanceof NereidError && error.reason === POOLING_GAP)) throw error;
+      options.inform(`${survey.onnx?.path} leaves out the model's last layers, so its weights are exported instead`);
+      return add(await examine({ ...options, export: true }));
+    });
     return result;
   } finally {
     await sources.close(result !== undefined);
@@ -76,15 +91,28 @@ async function addEntry(
   }
   const replaced = await findReplaced(options, [name, ...earlier]);
 
-  const answers = 'skipped' in reference || options.compare === 'never' ? undefined : reference;
+  const skipped = explainSkip(reference, survey, entry, options);
+  const answers = skipped || 'skipped' in reference ? undefined : reference;
   options.step(answers ? `comparing the pipeline with ${answers.library}` : 'loading the pipeline');
   const compared = await verifyEntry({ ...target, model: id, reference: answers, warn }, entry);
   if (compared?.mismatch) judgeMismatch(survey, compared, options);
   options.signal.throwIfAborted();
   // The ensemble goes last, so that a server which is watching never finds it without its members.
   staging.publish([...entry.members, name], replaced);
-  const skipped = 'skipped' in reference ? reference.skipped : '--compare=never was passed';
-  return { ...entry, name, id, commit: source.commit, comparison: compared ?? { skipped } };
+  return { ...entry, name, id, commit: source.commit, comparison: compared ?? { skipped: skipped ?? '' } };
+}
+
+/** Why the entry is not compared with its library, if it is not. */
+function explainSkip(
+  reference: ReferenceResult,
+  { task }: Survey,
+  { spec }: PulledModelSummary,
+  { compare }: PullOptions,
+): string | undefined {
+  if (compare === 'never') return '--compare=never was passed';
+  if (spec?.yolo) return 'pull does not run Ultralytics';
+  if ('skipped' in reference) return reference.skipped;
+  return spec?.task === task ? undefined : 'its outputs are raw tensors';
 }
 
 /** A mismatch fails the pull, unless the user chose a file of less precision. */

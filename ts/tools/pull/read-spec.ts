@@ -10,9 +10,11 @@ import { isRecord } from '../../base/rules.js';
 import { STEP_FILES } from '../../config/platforms.js';
 import type { Signature } from '../../native/addon.js';
 import type { ConfigFinder, FileInSnapshot } from './config-finder.js';
-import { type PipelinePlanInputs, pooledOutput } from './pipeline.js';
+import { pooledOutput } from './onnx-tensors.js';
+import type { PipelinePlanInputs } from './plan-inputs.js';
 import {
   findPooling,
+  findPoolingGap,
   type ModulesJsonEntry,
   type PoolingSettings,
   readCrossEncoder,
@@ -21,7 +23,7 @@ import {
   type SentenceTransformersSettings,
 } from './sentence-transformers.js';
 import type { Task } from './tasks.js';
-import { correctNormalizer, findTokenizerSettings } from './transformers.js';
+import { correctNormalizer, findTokenizerSettings, type TokenizerSettings } from './transformers.js';
 
 /** What is known of a model before its weights are fetched. */
 export interface ModelSettings {
@@ -46,13 +48,29 @@ export async function checkSettings(
 ): Promise<void> {
   const { task, modules, configFinder } = model;
   if (isImage) return void (await readImageRecipe(model));
-  await configFinder.readObject('tokenizer_config.json');
+  checkQuestionOrder(
+    task,
+    findTokenizerSettings(model.config, await configFinder.readObject('tokenizer_config.json'), {}),
+  );
   const { sentences } = await readStatedSettings(model);
   if (task !== 'embedding' || !sentences) return;
   const poolingConfig = await readPoolingConfig(configFinder, modules);
   if (poolingConfig?.include_prompt === false) withoutPrompts({ ...model, warn() {} }, sentences);
   // A model's own ONNX file may do what the pooling step cannot.
-  if (isExported && modules) findPooling(modules, poolingConfig);
+  if (isExported && modules && !(await mustExportPooling(model))) findPooling(modules, poolingConfig);
+}
+
+/** A model that pads on the left, such as XLNet, is trained with the context before the question. */
+function checkQuestionOrder(task: Task, { padsLeft }: TokenizerSettings): void {
+  if (task !== 'answers' || !padsLeft) return;
+  const problem = 'the model takes the context before the question, which the answers step cannot follow';
+  throw new NereidError('UNSUPPORTED', `${problem}; pass --task=raw, and find the answers yourself`);
+}
+
+/** Whether the model pools its tokens in a way that the pooling step cannot, so that an export must include that. */
+export async function mustExportPooling({ task, modules, configFinder }: ModelSettings): Promise<boolean> {
+  const config = task === 'embedding' && (await readPoolingConfig(configFinder, modules));
+  return Boolean(modules?.[0]?.kind === 'Transformer' && config && findPoolingGap(modules, config));
 }
 
 /** Reads an image model's settings, and saves its preprocessor_config.json as `target`. */
@@ -81,7 +99,7 @@ async function readImageRecipe({ config, configFinder }: ModelSettings) {
 }
 
 function impliedProcessor(config: ModelSettings['config']): string {
-  const modelType = String(config.model_type ?? [config.architectures].flat()[0]).replace(/For[A-Z].*/, '');
+  const modelType = String(config.model_type ?? [config.architectures].flat()[0]).replace(/For[A-Z].*|Model$/, '');
   const [family] = [...PROCESSORS].find(([, { models }]) => models.includes(modelType.toLowerCase())) ?? [];
   const type = processorType(config) ?? (family && `${family}ImageProcessor`);
   if (type) return type;
@@ -111,6 +129,7 @@ export async function readTextModel(
   const { sentences, pooling } =
     task === 'embedding' && stated ? await readEmbedder(model, stated) : { sentences: stated, pooling: undefined };
   const tokenizerSettings = findTokenizerSettings(config, { ...tokenizer, ...sentences?.tokenizer }, file);
+  checkQuestionOrder(task, tokenizerSettings);
   const preprocessing = { kind: 'text', tokenizerSettings, sentences } as const;
   return { signature, task, config, preprocessing, pooling, activation: crossEncoder?.activation };
 }

@@ -3,10 +3,11 @@
 import { join } from 'node:path';
 import { codeOf, invalid, messageOf } from '../../base/errors.js';
 import { STEP_FILES } from '../../config/platforms.js';
+import { findPython, installPython, type PythonPackage } from '../python-environment.js';
 import { type LibraryRun, type Reference, refuseRemoteCode, runLibrary, transformerFolder } from './library.js';
-import { findPython, installPython, type PythonUse } from './python-environment.js';
+import { mustExportPooling } from './read-spec.js';
 import type { Survey } from './survey.js';
-import { findTokenizerSettings } from './transformers.js';
+import { findTokenizerSettings, usesTimm } from './transformers.js';
 
 export const COMPARE_MODES = ['auto', 'always', 'never'] as const;
 
@@ -44,11 +45,13 @@ export async function obtainReference(
 
   try {
     if (!trustRemoteCode) {
-      const preprocessor = kind === 'image-classification' ? STEP_FILES.image : 'tokenizer_config.json';
+      const preprocessor = survey.isImage ? STEP_FILES.image : 'tokenizer_config.json';
       refuseRemoteCode(source.id, [config, await configFinder.readObject(preprocessor)], modules);
     }
-    const uses: PythonUse[] = onnx ? [] : ['export'];
+    const uses: PythonPackage[] = ['torch', 'transformers', 'pillow'];
+    if (!onnx) uses.push('onnx', 'onnxscript');
     if (task !== 'raw' && (kind === 'embedding' || kind === 'cross-encoder')) uses.push('sentence-transformers');
+    if (usesTimm(config)) uses.push('timm', 'torchvision');
     const python = (await findPython(uses)) ?? (isRequired ? await installPython(uses, options) : undefined);
     if (!python) return skip('no Python here has that library; pass --compare=always to install it');
     return await runLibrary({
@@ -57,6 +60,7 @@ export async function obtainReference(
       modules,
       kind,
       isRaw: task === 'raw',
+      exportsPooling: await mustExportPooling(survey),
       positions: findTokenizerSettings(config, {}, {}).maxLength,
       trustRemoteCode,
       folder: join(work, 'model'),

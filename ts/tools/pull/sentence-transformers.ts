@@ -105,18 +105,35 @@ export async function readPoolingConfig(
   return isRecord(config) ? config : undefined;
 }
 
-export function findPooling(modules: ModulesJsonEntry[], config: JsonObject | undefined): PoolingSettings {
-  const fix = 'pull an ONNX file with a sentence_embedding output, or pass --task=raw and pool them yourself';
-  const lacks = (what: string) => unsupported(`the model's embeddings need ${what}, which the pooling step lacks`, fix);
-  const other = modules.find(({ kind }) => !['Transformer', 'Pooling', 'Normalize'].includes(kind));
-  if (other) throw lacks(`a ${other.kind} module`);
-  if (!config) throw unsupported("the model has a modules.json, but no Pooling module's config.json", fix);
+/** The reason of an error for pooling that the step lacks. An export can include that in the ONNX file. */
+export const POOLING_GAP = 'pooling-gap';
 
-  const older = Object.keys(config).filter((key) => key.startsWith('pooling_mode_') && config[key] === true);
-  const asked = [config.pooling_mode ?? older].flat().join(' with ') || 'mean';
-  const mode = POOLING_MODES.find((names) => names.includes(asked))?.at(-1);
-  if (!mode) throw lacks(`pooling by ${asked}`);
+/** What a model's embeddings need that the pooling step lacks, if anything. `config` is the Pooling module's. */
+export function findPoolingGap(modules: ModulesJsonEntry[], config: JsonObject | undefined): string | undefined {
+  const other = modules.find(({ kind }) => !['Transformer', 'Pooling', 'Normalize'].includes(kind));
+  if (other) return `a ${other.kind} module`;
+  return config && !stepMode(config) ? `pooling by ${statedMode(config)}` : undefined;
+}
+
+export function findPooling(modules: ModulesJsonEntry[], config: JsonObject | undefined): PoolingSettings {
+  const help = 'pull an ONNX file with a sentence_embedding output, or pass --task=raw and pool them yourself';
+  const gap = findPoolingGap(modules, config);
+  if (gap) {
+    const problem = `the model's embeddings need ${gap}, which the pooling step lacks`;
+    throw new NereidError('UNSUPPORTED', problem, { help, reason: POOLING_GAP });
+  }
+  const mode = config && stepMode(config);
+  if (!mode) throw unsupported("the model has a modules.json, but no Pooling module's config.json", help);
   return { mode, normalize: modules.some(({ kind }) => kind === 'Normalize') };
+}
+
+function statedMode(config: JsonObject): string {
+  const older = Object.keys(config).filter((key) => key.startsWith('pooling_mode_') && config[key] === true);
+  return [config.pooling_mode ?? older].flat().join(' with ') || 'mean';
+}
+
+function stepMode(config: JsonObject): string | undefined {
+  return POOLING_MODES.find((names) => names.includes(statedMode(config)))?.at(-1);
 }
 
 /** The activation that `CrossEncoder.predict` applies. Undefined for a model that was not saved as a cross-encoder. */

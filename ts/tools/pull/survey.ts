@@ -9,7 +9,7 @@ import { chooseOnnx } from './onnx.js';
 import { checkSettings, type ModelSettings } from './read-spec.js';
 import { readCrossEncoder, readModules } from './sentence-transformers.js';
 import type { ModelSource, SourceFile } from './source.js';
-import { findPurpose, MASKED_WORDS, type ModelPurpose, type Task } from './tasks.js';
+import { findPurpose, MASKED_WORDS, type ModelPurpose, TASKS, TASKS_BY_INPUT, type Task } from './tasks.js';
 
 export interface SurveyOptions {
   /** The ONNX file to pull, by path or name. */
@@ -25,6 +25,9 @@ export interface Survey extends ModelSettings {
   source: ModelSource;
   /** Set if the user named no task. */
   isTaskInferred: boolean;
+  /** Set if an ONNX file that does not suit the task is pulled as it is, since files for that task vary widely. */
+  mayBeRaw: boolean;
+  isImage: boolean;
   /** The model's own ONNX file. Undefined if one is to be exported. */
   onnx: SourceFile | undefined;
   /** How the model's library runs it. Undefined if its task is not known. */
@@ -53,10 +56,13 @@ export async function surveyModel(
   if (chosen instanceof Error && candidates.length > 0) throw chosen;
 
   const settings = { id, task, config, modules, configFinder, warn };
-  const isImage = purpose.input === 'image';
+  const isImage = purpose.input === 'image' || task === 'detection';
+  const mayBeRaw = onnx !== undefined && !options.task && (isImage ? task !== 'classification' : task === 'answers');
   const kind = await findKind(settings, task === 'raw' ? purpose.task : task, isImage);
   if (!onnx) checkExportable(source, settings, kind);
-  if (task !== 'raw' || !onnx) {
+  // A YOLO export holds its own settings.
+  const mayBeYolo = task === 'detection' && Object.keys(preprocessor).length === 0;
+  if (!onnx || !(task === 'raw' || mayBeYolo || mayBeRaw)) {
     const needed = isImage ? STEP_FILES.image : onnx && STEP_FILES.tokenizer;
     if (needed && !(await configFinder.find(needed))) {
       const canExport = !isImage && source.findWeights(transformerFolder(modules));
@@ -65,7 +71,7 @@ export async function surveyModel(
     }
     await checkSettings(settings, { isImage, isExported: !onnx });
   }
-  return { ...settings, source, onnx, kind, isTaskInferred: !options.task };
+  return { ...settings, source, onnx, kind, isImage, mayBeRaw, isTaskInferred: !options.task };
 }
 
 /** A task that pull lacks is refused, unless there is an ONNX file to serve as it is. */
@@ -79,19 +85,26 @@ function chooseTask(
   const isNamedTask = asked !== undefined && asked !== 'raw';
   if (lacking && (isNamedTask ? input === 'audio' : onnx !== 'chosen')) {
     const fixes = [
-      'it serves text embeddings, reranking, entities, and classification of text and images',
+      'it serves embeddings and classification of text and images, reranking, entities, answers and detection',
       ...(lacking === MASKED_WORDS ? ['pass --task=embedding for the mean of its tokens'] : []),
       ...(onnx === 'none' ? [] : ['pass --task=raw and --file for the tensors of one of its ONNX files']),
     ];
     throw new NereidError('UNSUPPORTED', `${problem}; ${fixes.join('; ')}`);
   }
   if (lacking && !asked && task === 'raw') warn(`${problem}, so it answers with its ONNX file's own tensors`);
-  if (input === 'image' && (asked === 'embedding' || asked === 'entities'))
-    throw invalid(`--task=${asked} is for text, and this model takes images; pass --task=raw or --task=classification`);
+  if (input === 'image' && asked) checkTask(asked, input);
   return asked ?? task;
 }
 
+export function checkTask(task: Task, input: 'text' | 'image'): void {
+  if (TASKS_BY_INPUT[input].includes(task)) return;
+  const problem =
+    input === 'text' ? 'is for images, and this model takes text' : 'is for text, and this model takes images';
+  throw invalid(`--task=${task} ${problem}; pass one of ${TASKS_BY_INPUT[input].join(', ')}`);
+}
+
 async function findKind(settings: ModelSettings, task: Task, isImage: boolean): Promise<ModelKind | undefined> {
+  if (task === 'embedding' && isImage) return 'image-embedding';
   if (task !== 'classification') return task === 'raw' ? undefined : task;
   if (isImage) return 'image-classification';
   const isCrossEncoder = settings.task !== 'raw' && (await readCrossEncoder(settings.configFinder, settings.config));
@@ -103,6 +116,10 @@ function checkExportable(source: ModelSource, { config, modules }: ModelSettings
   if (!source.findWeights(transformerFolder(modules))) {
     if (files.has('adapter_config.json'))
       throw invalid(`${id} is only an adapter; merge it with PEFT's merge_and_unload(), and pull the saved folder`);
+    if ([...files.keys()].some((path) => path.endsWith('.pt')) && !config.model_type) {
+      const fix = 'for YOLO, run `yolo export model=FILE.pt format=onnx dynamic=True`, and pull the ONNX file';
+      throw new NereidError('UNSUPPORTED', `${id} has only .pt checkpoints, which pull never unpickles; ${fix}`);
+    }
     const inner = [...files.keys()].find(
       (path) => path.endsWith('/config.json') && source.findWeights(posix.dirname(path)),
     );
@@ -113,5 +130,8 @@ function checkExportable(source: ModelSource, { config, modules }: ModelSettings
     throw invalid(`${id} has no config.json with a model_type; pull a model that transformers' save_pretrained wrote`);
   if (config.quantization_config)
     throw new NereidError('UNSUPPORTED', `${id} has quantized weights, which cannot be exported; pull its original`);
-  if (!kind) throw invalid(`${id} does not say what it is for; pass --task=embedding, classification or entities`);
+  if (!kind)
+    throw invalid(
+      `${id} does not say what it is for; pass --task with one of ${TASKS.filter((task) => task !== 'raw').join(', ')}`,
+    );
 }

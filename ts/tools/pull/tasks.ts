@@ -3,7 +3,7 @@
 import { isRecord } from '../../base/rules.js';
 import type { ModulesJsonEntry } from './sentence-transformers.js';
 
-export const TASKS = ['embedding', 'classification', 'entities', 'raw'] as const;
+export const TASKS = ['embedding', 'classification', 'entities', 'answers', 'detection', 'raw'] as const;
 
 /** What a pulled model answers with. `raw` is the ONNX model's own tensors. */
 export type Task = (typeof TASKS)[number];
@@ -35,7 +35,19 @@ const TAGS = new Map<string | undefined, Task>([
   ['zero-shot-classification', 'classification'],
   ['image-classification', 'classification'],
   ['token-classification', 'entities'],
+  ['question-answering', 'answers'],
+  ['image-feature-extraction', 'embedding'],
+  ['object-detection', 'detection'],
 ]);
+
+const IMAGE_TAGS = ['image-classification', 'image-feature-extraction', 'object-detection'];
+
+/** The tasks for each kind of input. */
+export const TASKS_BY_INPUT: Record<ModelPurpose['input'], Task[]> = {
+  text: ['embedding', 'classification', 'entities', 'answers', 'raw'],
+  image: ['embedding', 'classification', 'detection', 'raw'],
+  audio: ['raw'],
+};
 
 export const MASKED_WORDS = 'filling in masked words';
 
@@ -43,10 +55,7 @@ export const MASKED_WORDS = 'filling in masked words';
 const LACKING: [name: string, sign: RegExp][] = [
   ['speech recognition', /automatic-speech-recognition|ForCTC|^Whisper/],
   ['text to speech', /text-to-speech|ForTextToSpeech/],
-  ['question answering', /^question-answering|ForQuestionAnswering/],
-  ['object detection', /^object-detection|ForObjectDetection/],
   ['image segmentation', /image-segmentation|Segmentation$/],
-  ['image embeddings', /image-feature-extraction/],
   ['image to text', /image-to-text|^VisionEncoderDecoder/],
   [MASKED_WORDS, /fill-mask|ForMaskedLM|ForPreTraining/],
   ['text generation', /text-generation|ForCausalLM|LMHead|ForConditionalGeneration/],
@@ -57,19 +66,20 @@ export function findPurpose(evidence: TaskEvidence): ModelPurpose {
   const architecture = String([config.architectures].flat()[0] ?? '');
   const isImage =
     /ForImageClassification/.test(architecture) ||
-    tag === 'image-classification' ||
+    IMAGE_TAGS.includes(tag ?? '') ||
     (Object.keys(preprocessor).length > 0 && !config.vocab_size && !config.text_config);
   const input = preprocessor.sampling_rate ? 'audio' : isImage ? 'image' : 'text';
   const task = findTask(architecture, evidence);
   // One tower of such a model may have an ONNX file of its own.
-  if (task && input === 'text' && isRecord(config.vision_config)) return { input, task, lacking: 'text with images' };
-  if (task && (input === 'text' || (input === 'image' && task === 'classification'))) return { input, task };
-
-  const byInput = { text: undefined, image: task === 'embedding' ? 'image embeddings' : undefined, audio: 'audio' };
+  const hasTwoTowers = isRecord(config.vision_config) && task !== 'classification';
+  if (task && TASKS_BY_INPUT[input].includes(task)) {
+    if (input === 'text' && isRecord(config.vision_config)) return { input, task, lacking: 'text with images' };
+    if (!hasTwoTowers) return { input, task };
+  }
   const lacking =
     LACKING.find(([, sign]) => sign.test(tag ?? '') || sign.test(architecture))?.[0] ??
     (task ? undefined : tag?.replaceAll('-', ' ')) ??
-    (isRecord(config.vision_config) ? 'text with images' : byInput[input]);
+    (isRecord(config.vision_config) ? 'text with images' : input === 'audio' ? 'audio' : undefined);
   return { input, task: 'raw', ...(lacking && { lacking }) };
 }
 
@@ -77,6 +87,9 @@ export function findPurpose(evidence: TaskEvidence): ModelPurpose {
 function findTask(architecture: string, { modules, tag }: TaskEvidence): Task | undefined {
   if (/For(Sequence|Image)Classification/.test(architecture)) return 'classification';
   if (/ForTokenClassification/.test(architecture)) return 'entities';
+  // A model for tables or scanned pages takes more than a question and a text.
+  if (/ForQuestionAnswering/.test(architecture)) return !tag || TAGS.has(tag) ? 'answers' : undefined;
+  if (/ForObjectDetection/.test(architecture)) return 'detection';
   if (TAGS.has(tag)) return TAGS.get(tag);
   const isBare = !tag && /^(?!.*(For|LMHead|EncoderDecoder)).*Model$/.test(architecture);
   return isBare || modules?.some(({ kind }) => kind === 'Pooling') ? 'embedding' : undefined;

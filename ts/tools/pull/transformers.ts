@@ -16,6 +16,12 @@ export function findActivation(config: JsonObject, labels: number): string {
   return config.problem_type === 'multi_label_classification' || labels === 1 ? 'sigmoid' : 'softmax';
 }
 
+/** Whether transformers builds the model's backbone with timm, as it does for the first DETR checkpoints. */
+export function usesTimm({ use_timm_backbone, backbone, backbone_config }: JsonObject): boolean {
+  if (isRecord(backbone_config)) return backbone_config.model_type === 'timm_backbone';
+  return Boolean(use_timm_backbone ?? backbone);
+}
+
 /** How a model's texts are truncated and padded. */
 export interface TokenizerSettings {
   maxLength: number | undefined;

@@ -41,16 +41,18 @@ export async function verifyEntry(
   let isSensitive = false;
   let comparison: Comparison | undefined;
   try {
+    const pipeline = spec && planPipeline(spec);
+    const inputs = pipeline?.inputs.filter(({ optional }) => !optional) ?? [];
     // One pixel is no test of a model that takes images at their own size.
     if (
       preprocessing &&
       (preprocessing.kind === 'text' || preprocessing.recipe.size || preprocessing.recipe.shortestEdge)
-    )
-      await server.infer(name, {
-        inputs: { [preprocessing.kind]: { data: [SAMPLES[preprocessing.kind]], shape: [1, 1] } },
-      });
-    if (spec && preprocessing?.kind === 'text' && planPipeline(spec).maxBatchSize > 1)
-      isSensitive = await paddingChangesAnswers(server, name);
+    ) {
+      const sample = { data: [SAMPLES[preprocessing.kind]], shape: [1, 1] };
+      await server.infer(name, { inputs: Object.fromEntries(inputs.map((input) => [input.as ?? input.name, sample])) });
+    }
+    if (pipeline && preprocessing?.kind === 'text' && pipeline.maxBatchSize > 1)
+      isSensitive = await paddingChangesAnswers(server, name, inputs.length > 1);
     if (spec && reference && !isSensitive) comparison = await compare(server, name, spec, reference);
     for (const diagnostic of isSensitive ? [] : server.models.flatMap(({ diagnostics }) => diagnostics))
       if (diagnostic.severity === 'warning') warn(tidy(renderDiagnostic(diagnostic).replace(/^warning: /, '')));

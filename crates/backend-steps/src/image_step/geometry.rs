@@ -1,14 +1,18 @@
-//! Resizing and cropping, with the sizes of transformers.
+//! Resizing and cropping, with the sizes of transformers and of Ultralytics.
 
 use std::fmt;
 
-use image::RgbImage;
+use image::{Rgb, RgbImage, imageops};
 use nereid_status::{Error, Result};
 use serde::Deserialize;
 use ts_rs::TS;
 
 use super::decode::EncodedImage;
+use super::placement::ImagePlacement;
 use super::resample::{AxisResize, Filter};
+
+/// The colour around a letterboxed image, which is the one that YOLO models are trained with.
+const LETTERBOX_GREY: Rgb<u8> = Rgb([114; 3]);
 
 /// An image's size in pixels.
 #[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq, TS)]
@@ -38,6 +42,13 @@ pub enum ResizeMode {
     Exact(Size),
     /// Scales the shorter side to this length, and keeps the aspect ratio.
     ShortestEdge(u32),
+    /// As `ShortestEdge`, but less if the longer side would then exceed `longest`.
+    BoundedEdges {
+        shortest: u32,
+        longest: u32,
+    },
+    /// Fits the image within this size, keeping the aspect ratio, and fills the rest with grey.
+    Letterbox(Size),
 }
 
 /// How images are resized and cropped.
@@ -54,7 +65,23 @@ pub struct ResizeAndCrop {
 impl ResizeAndCrop {
     /// The final size of every image, or `None` if it depends on the image.
     pub(super) fn fixed_result(&self) -> Option<Size> {
-        self.crop.or(if let ResizeMode::Exact(size) = self.resize { Some(size) } else { None })
+        self.crop.or(match self.resize {
+            ResizeMode::Exact(size) | ResizeMode::Letterbox(size) => Some(size),
+            _ => None,
+        })
+    }
+
+    /// Where an image of size `source` lies in the result, which is around its centre.
+    pub(super) fn place(&self, source: Size) -> ImagePlacement {
+        let resized = self.resized(source);
+        let result = self.fixed_result().unwrap_or(resized);
+        let start = |result: u32, resized: u32| (i64::from(result) - i64::from(resized)) / 2;
+        ImagePlacement {
+            original: [source.width, source.height].map(i64::from),
+            resized: [resized.width, resized.height].map(i64::from),
+            corner: [start(result.width, resized.width), start(result.height, resized.height)],
+            result: [result.width, result.height].map(i64::from),
+        }
     }
 
     pub(super) fn result_of(&self, source: Size) -> Result<Size> {
@@ -63,7 +90,7 @@ impl ResizeAndCrop {
             Some(crop) if crop.width > resized.width || crop.height > resized.height => {
                 Err(Error::invalid(format!("the image is {resized}, which is too small to crop to {crop}")))
             }
-            crop => Ok(crop.unwrap_or(resized)),
+            _ => Ok(self.fixed_result().unwrap_or(resized)),
         }
     }
 
@@ -76,7 +103,26 @@ impl ResizeAndCrop {
                 let scale = |side| u32::try_from(u64::from(side) * u64::from(edge) / shortest).unwrap_or(u32::MAX);
                 Size { width: scale(source.width), height: scale(source.height) }
             }
+            ResizeMode::BoundedEdges { shortest, longest } => bound_edges(source, shortest.into(), longest.into()),
+            ResizeMode::Letterbox(frame) => {
+                let ratio = |frame: u32, source: u32| f64::from(frame) / f64::from(source);
+                let ratio = ratio(frame.width, source.width).min(ratio(frame.height, source.height));
+                let scale = |side: u32| (f64::from(side) * ratio).round_ties_even().max(1.0) as u32;
+                Size { width: scale(source.width), height: scale(source.height) }
+            }
         }
+    }
+
+    pub(super) fn apply(&self, image: &EncodedImage) -> Result<RgbImage> {
+        let resized = self.resize_and_crop(image)?;
+        let result = self.result_of(image.size)?;
+        if resized.dimensions() == (result.width, result.height) {
+            return Ok(resized);
+        }
+        let mut framed = RgbImage::from_pixel(result.width, result.height, LETTERBOX_GREY);
+        let [left, top] = self.place(image.size).corner;
+        imageops::replace(&mut framed, &resized, left, top);
+        Ok(framed)
     }
 
     /// Decodes, resizes and crops an image. Only the part that the crop keeps is computed, since a thin strip grows
@@ -84,10 +130,10 @@ impl ResizeAndCrop {
     ///
     /// It resizes horizontally and then vertically, as Pillow mostly does. Each pass rounds and clips, so the order
     /// shows at sharp edges.
-    pub(super) fn apply(&self, image: &EncodedImage) -> Result<RgbImage> {
+    fn resize_and_crop(&self, image: &EncodedImage) -> Result<RgbImage> {
         let source = image.size;
         let resized = self.resized(source);
-        let result = self.result_of(source)?;
+        let result = self.crop.unwrap_or(resized);
         let filter = self.filter;
         let horizontal = AxisResize { filter, source: source.width, resized: resized.width, kept: result.width };
         let vertical = AxisResize { filter, source: source.height, resized: resized.height, kept: result.height };
@@ -109,5 +155,20 @@ impl ResizeAndCrop {
             horizontal.resize_rows(rows, &mut (*narrowed)[start * narrowed_row..end * narrowed_row])
         })?;
         vertical.resize_height(&narrowed)
+    }
+}
+
+/// The size that DETR's processor gives an image. The order of the arithmetic decides the last pixel.
+fn bound_edges(source: Size, shortest: f64, longest: f64) -> Size {
+    let short = f64::from(source.width.min(source.height));
+    let long = f64::from(source.width.max(source.height));
+    let exact = if long / short * shortest > longest { longest * short / long } else { shortest };
+    let new_short = exact.round_ties_even();
+    let new_long = if new_short == short { long } else { exact * long / short };
+    let [new_short, new_long] = [new_short, new_long].map(|side| side.max(1.0) as u32);
+    if source.width < source.height {
+        Size { width: new_short, height: new_long }
+    } else {
+        Size { width: new_long, height: new_short }
     }
 }

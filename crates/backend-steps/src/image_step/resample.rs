@@ -27,17 +27,20 @@ pub enum Filter {
     Hamming,
     Bicubic,
     Lanczos,
+    /// OpenCV's default. Unlike `Bilinear`, it reads only the two nearest pixels, however much the image shrinks.
+    Linear,
 }
 
 impl Filter {
-    fn convolution(self) -> Option<FilterType> {
+    fn convolution(self) -> Option<ResizeAlg> {
         match self {
             Self::Nearest => None,
-            Self::Box => Some(FilterType::Box),
-            Self::Bilinear => Some(FilterType::Bilinear),
-            Self::Hamming => Some(FilterType::Hamming),
-            Self::Bicubic => Some(FilterType::CatmullRom),
-            Self::Lanczos => Some(FilterType::Lanczos3),
+            Self::Box => Some(ResizeAlg::Convolution(FilterType::Box)),
+            Self::Bilinear => Some(ResizeAlg::Convolution(FilterType::Bilinear)),
+            Self::Hamming => Some(ResizeAlg::Convolution(FilterType::Hamming)),
+            Self::Bicubic => Some(ResizeAlg::Convolution(FilterType::CatmullRom)),
+            Self::Lanczos => Some(ResizeAlg::Convolution(FilterType::Lanczos3)),
+            Self::Linear => Some(ResizeAlg::Interpolation(FilterType::Bilinear)),
         }
     }
 }
@@ -114,12 +117,12 @@ impl AxisResize {
 
 /// Resamples a box of the source's pixels to fill the target.
 fn convolve(
-    filter: FilterType,
+    filter: ResizeAlg,
     [left, top, width, height]: [f64; 4],
     (source, source_size): (&[u8], Size),
     (target, target_size): (&mut [u8], Size),
 ) -> Result<()> {
-    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(filter)).crop(left, top, width, height);
+    let options = ResizeOptions::new().resize_alg(filter).crop(left, top, width, height);
     let source = TypedImageRef::<U8x3>::from_buffer(source_size.width, source_size.height, source).map_err(failed)?;
     let mut target = TypedImage::<U8x3>::from_buffer(target_size.width, target_size.height, target).map_err(failed)?;
     Resizer::new().resize_typed(&source, &mut target, &options).map_err(failed)

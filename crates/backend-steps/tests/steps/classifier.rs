@@ -9,7 +9,10 @@ use crate::harness::{assert_floats, floats, run, texts};
 /// Asks for the best two of three labels.
 fn classify(activation: Activation, logits: &[f32]) -> Result<TaskResponse> {
     let labels = ["ant", "bee", "cat"].map(String::from).into();
-    run(ClassifierStep { labels, activation, top_k: 2 }, [("logits", floats(&[logits.len() / 3, 3], logits))])
+    run(
+        ClassifierStep { labels, activation, top_k: 2, top_k_varies: false },
+        [("logits", floats(&[logits.len() / 3, 3], logits))],
+    )
 }
 
 #[test]

@@ -165,3 +165,21 @@ fn the_rows_outside_a_crop_still_count_as_far_as_the_filter_reaches() {
     let value_bytes = size_of::<f32>();
     assert_eq!(column(Some(size(1, 2)))[..2 * value_bytes], column(None)[9 * value_bytes..11 * value_bytes]);
 }
+
+#[test]
+fn a_letterbox_centres_the_image_on_grey() {
+    // OpenCV's filter takes the mean of the two pixels at each centre. The odd row of grey goes below.
+    let step = step(ResizeMode::Letterbox(size(2, 4)), Filter::Linear, None);
+    let answer = preprocess(step, &[grey_png(8, &[9, 10, 20, 9, 9, 30, 50, 9].repeat(4))]).unwrap();
+    let expected = [114.0, 114.0, 15.0, 40.0, 114.0, 114.0, 114.0, 114.0];
+    assert_floats(&answer, "pixel_values", &[1, 3, 4, 2], &expected.repeat(3));
+}
+
+#[test]
+fn a_longest_edge_bounds_a_wide_image_and_leaves_a_strip_one_pixel() {
+    for (width, height, expected) in [(3, 2, [4, 6]), (4, 1, [2, 8]), (100, 1, [1, 8])] {
+        let step = step(ResizeMode::BoundedEdges { shortest: 4, longest: 8 }, Filter::Bilinear, None);
+        let answer = preprocess(step, &[grey_png(width, &vec![0; width as usize * height])]).unwrap();
+        assert_eq!(output(&answer, "pixel_values").shape()[2..], expected);
+    }
+}

@@ -108,3 +108,14 @@ fn padding_counts_against_the_limit_on_a_request() {
     assert_eq!(integer_rows(&within(10).unwrap(), "token_count"), [[5], [3]]);
     assert_invalid(within(9), "over 9 tokens");
 }
+
+#[test]
+fn windows_of_a_pair_repeat_its_first_text() {
+    let options = TokenizerOptions { max_length: Some(7), ..options(OverflowPolicy::Windows, PaddingMode::Longest) };
+    let pair = |first| {
+        run(TokenizerStep::load(options.clone())?, [("text", strings(&[first])), ("text_pair", strings(&["a b c d"]))])
+    };
+    let expected = [[CLS, E, SEP, A, B, C, SEP], [CLS, E, SEP, C, D, SEP, PAD]];
+    assert_eq!(integer_rows(&pair("e").unwrap(), "input_ids"), expected);
+    assert_invalid(pair("e e e"), "shorten it to under 3 tokens");
+}

@@ -10,6 +10,7 @@ use nereid_backend::{
 };
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
+use nereid_wire::generate::GenerateOutputs;
 use nereid_wire::{ExpectedInput, ModelInputLookup, Request, SequenceId};
 use parking_lot::Mutex;
 
@@ -306,6 +307,10 @@ impl LoadedModelVersion {
 impl ModelInputLookup for LoadedModelVersion {
     fn expected_inputs(&self) -> Vec<ExpectedInput<'_>> {
         self.plan().expected_inputs()
+    }
+
+    fn generate_outputs(&self) -> &GenerateOutputs {
+        &self.plan().generate_outputs
     }
 
     fn raw_request(&self, body: Bytes) -> Result<Request> {

@@ -10,6 +10,7 @@ use nereid_backend::{ConfiguredTensor, ConfiguredTensors};
 use nereid_sched::{BatchPolicy, ResourceClaim};
 use nereid_tensor::{Bytes, DataType, Dim, Shape};
 use nereid_wire::ExpectedInput;
+use nereid_wire::generate::GenerateOutputs;
 
 use crate::{BatchInputPlan, EnsemblePlan, SequencePlan, TokenInputIndices};
 
@@ -25,6 +26,7 @@ pub struct ModelPlan {
     /// The model's inputs. Hidden ones come last, as they do in `outputs`.
     pub inputs: Vec<InputPlan>,
     pub outputs: Vec<OutputPlan>,
+    pub generate_outputs: GenerateOutputs,
     pub policy: BatchPolicy,
     pub preserve_ordering: bool,
     /// The sequence batcher's settings. If set, they replace `policy`.

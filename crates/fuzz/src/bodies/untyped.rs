@@ -57,7 +57,7 @@ fn assert_same_inputs(read: &Request, written: &Request) {
 fn check_generate(input: &[u8]) -> bool {
     let Some((&choice, json)) = input.split_first() else { return false };
     let model = model(choice);
-    let decode = |json: &[u8]| accepted(generate::decode(json, &model, &RequestSizeLimits::default()));
+    let decode = |json: &[u8]| accepted(generate::decode(json, &model, &[], &RequestSizeLimits::default()));
     let Some(request) = bounded(json, || decode(json)) else { return false };
     assert_json_structure(json);
     let written = reference(json);
@@ -70,7 +70,7 @@ fn check_generate(input: &[u8]) -> bool {
             assert_holds(tensor, &leaves(only));
         }
     }
-    if let Some(reply) = accepted(generate::encode(&echo(&request), "")) {
+    if let Some(reply) = accepted(generate::encode(&echo(&request), "", &[])) {
         assert_same_inputs(&decode(&reply).expect("a reply can be sent back"), &request);
     }
     true

@@ -30,6 +30,8 @@ pub(super) fn all() -> Vec<BackendEntryPoints> {
         BackendEntryPoints::new("pooling", steps::open::<steps::PoolingStep>),
         BackendEntryPoints::new("classifier", steps::open::<steps::ClassifierStep>),
         BackendEntryPoints::new("entities", steps::open::<steps::EntityRecognitionStep>),
+        BackendEntryPoints::new("answers", steps::open::<steps::QuestionAnsweringStep>),
+        BackendEntryPoints::new("detector", steps::open::<steps::ObjectDetectionStep>),
     ]
 }
 

@@ -1,5 +1,6 @@
-/** Reads a response's float tensor as numbers. FP16 values arrive as their bits. */
+/** Reads a response's tensor as numbers. FP16 and BF16 values arrive as their bits. */
 export function toNumbers({ datatype, data }: { datatype: string; data: ArrayLike<unknown> }): number[] {
+  if (datatype === 'BF16') return [...new Float32Array(Uint32Array.from(data, (bits) => Number(bits) << 16).buffer)];
   return Array.from(data, Number).map(datatype === 'FP16' ? fromHalf : Number);
 }
 
