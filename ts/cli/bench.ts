@@ -1,14 +1,12 @@
 /** `nereid bench`: throughput and latency of the user's models. */
 
-import { access, constants } from 'node:fs/promises';
 import { availableParallelism, cpus } from 'node:os';
-import { dirname } from 'node:path';
 import { invalid } from '../base/errors.js';
-import { kindOf } from '../base/files.js';
 import { writeOutput } from '../base/full-disk.js';
 import { MANIFEST } from '../base/package.js';
 import { printable } from '../base/printable.js';
 import { describeFlags, flag } from '../options/arguments.js';
+import { AnswerChecker } from '../tools/bench/answer-checker.js';
 import { renderHtml } from '../tools/bench/html.js';
 import { readInputFile } from '../tools/bench/input-file.js';
 import { type BenchOptions, measureModel } from '../tools/bench/measure.js';
@@ -23,6 +21,7 @@ import type { ServeOptions } from './flags/state.js';
 import { parseRepositoryCommand } from './flags.js';
 import { createLogger } from './log.js';
 import { showProgress } from './progress.js';
+import { checkReportFiles } from './report-files.js';
 
 export const BENCH_HELP = `Usage: nereid bench [MODEL...] [--model-repository=PATH | --url=URL] [FLAGS]
 
@@ -55,8 +54,9 @@ export async function bench(args: readonly string[]): Promise<number> {
       throw invalid(`there are no models to measure; ${state.url ? 'load one first' : 'check --model-repository'}`);
     plan.workload.isOneOfMany = names.length > 1;
     console.info(describeRun(results));
+    const checker = new AnswerChecker(target, plan);
     for (const name of names) {
-      const model = await measureModel(target, name, plan, createProgress());
+      const model = await measureModel(target, name, plan, createProgress(), checker);
       results.models.push(model);
       showProgress('');
       console.info(renderText(modelSection(results, model)));
@@ -78,20 +78,7 @@ async function checkFlags(state: BenchFlags, hasRepository: boolean): Promise<vo
   if (state.rate && state.concurrency) throw invalid('pass --concurrency or --rate, not both');
   if (!state.url && (state.format || Object.keys(state.headers).length > 0))
     throw invalid('--header and --tensor-format are for a running server; pass --url too');
-  // The output files are checked now, since the run may be long.
-  for (const name of ['json', 'html'] as const) {
-    const file = state[name];
-    if (file === undefined) continue;
-    const kind = await kindOf(file);
-    const isWritable = await access(kind === 'file' ? file : dirname(file), constants.W_OK).then(
-      () => kind !== 'folder',
-      () => false,
-    );
-    if (!isWritable)
-      throw invalid(`--${name} cannot write ${file}; name a file in a folder that exists and that you may write to`);
-    if (state.inputData.includes(file))
-      throw invalid(`--${name} would replace ${file}, which --input-data reads; name another file`);
-  }
+  await checkReportFiles(state);
 }
 
 async function makePlan(state: BenchFlags): Promise<BenchOptions> {

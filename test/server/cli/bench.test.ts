@@ -108,8 +108,10 @@ describe('in-process', () => {
       text: undefined,
     });
     expect(stdout).toMatch(
-      /Comparison\n\nmodel +platform +latency ms +speed +best rows\/s.*\na +onnxruntime_onnx +\S+ +1× /,
+      /Comparison\n\nmodel +platform +agreement +latency ms +speed +best rows\/s.*\na +onnxruntime_onnx +100% +\S+ +1× /,
     );
+    // The identity gives half of what `a` does.
+    expect(stdout).toMatch(/^b +identity +50% /m);
     expect(code).toBe(1);
   });
 
@@ -120,6 +122,24 @@ describe('in-process', () => {
     });
     expect(results.models[0].steps[0]).toMatchObject({ succeeded: 5, failed: 5 });
     expect(stdout).toMatch(/error: 5 failed at 200 requests\/s: .*idx=7/);
+  });
+
+  test.each([
+    [[6, 8.001], 0, 'the answers to 2 requests match validation_data'],
+    [[6, 9], 1, "request 2: validation_data for 'y' differs from the model's answer"],
+    [[6], 1, 'has 1 values, and the model gave the shape [2,2]'],
+  ])('checks the answers against validation_data: %j', async (last, status, message) => {
+    const { code, stdout } = await bench(
+      ['--model-repository=models', '--input-data=in.json', '--batch-size=2', '--rate=20'],
+      {
+        ...model('models/m', scale(2)),
+        'in.json': JSON.stringify({
+          data: [{ x: [1, 2] }, { x: [3, 4] }],
+          validation_data: [{ y: [2, 4] }, { y: last }],
+        }),
+      },
+    );
+    expect([code, stdout]).toEqual([status, expect.stringContaining(message)]);
   });
 
   test('tries other settings without touching the repository', async () => {

@@ -31,7 +31,7 @@ export function initialBenchState(): BenchFlags {
 }
 
 /** A number above 0, which may be followed by its unit. */
-function amount(placeholder: string, unit: string, max: number): FlagValueType<number> {
+export function amount(placeholder: string, unit: string, max: number): FlagValueType<number> {
   const parse = (written: string) => {
     const value = Number(new RegExp(`^(\\d*\\.?\\d+)(${unit})?$`).exec(written)?.[1]);
     return value > 0 && value <= max ? value : undefined;
@@ -59,10 +59,13 @@ function set<Key extends keyof BenchFlags>(name: string, key: Key, type: FlagVal
   return flag(name, type, help, (state: BenchFlags, value) => Object.assign(state, { [key]: value }));
 }
 
-const SHAPE = convert(form('[INPUT:]SIZE,SIZE,...', /^(?:(.+):)?(\d+(?:[,x]\d+)*)$/), ([name = '', sizes = '']) => ({
-  name,
-  sizes: sizes.split(/[,x]/).map(Number),
-}));
+export const SHAPE = convert(
+  form('[INPUT:]SIZE,SIZE,...', /^(?:(.+):)?(\d+(?:[,x]\d+)*)$/),
+  ([name = '', sizes = '']) => ({
+    name,
+    sizes: sizes.split(/[,x]/).map(Number),
+  }),
+);
 
 export const BENCH_FLAGS: Record<string, Flag<BenchFlags>[]> = {
   Load: [

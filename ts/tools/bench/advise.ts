@@ -35,7 +35,7 @@ export interface TuningContext {
 }
 
 /** The least throughput ratio that counts as better. Two runs of one config can differ by less. */
-const WORTHWHILE_GAIN = 1.1;
+export const WORTHWHILE_GAIN = 1.1;
 
 export async function advise(tuning: TuningContext): Promise<TuningAdvice> {
   const { config, reload, steps, budgetMs } = tuning;

@@ -18,7 +18,7 @@ export function fitRequest(
   request: InputFileRequest,
   options: InputShapeOptions,
 ): InferRequest {
-  const { place, isRow, tensors, ...rest } = request;
+  const { place, isRow, tensors, expected: _, ...rest } = request;
   if (!isRow && options.batchSize !== undefined)
     throw invalid(`${place} is a whole request, with its own batch size; leave out --batch-size`);
   const names = subject.inputs.map(({ name }) => name);
@@ -63,7 +63,7 @@ function undeclared(name: string, { datatype, shape }: InputFileTensor, what: st
   return { name, shape, datatype: datatype as DataType, isOptional: false, isShape: false };
 }
 
-function readElements(datatype: DataType, content: InputFileTensor['content'], what: string): TensorElements {
+export function readElements(datatype: DataType, content: InputFileTensor['content'], what: string): TensorElements {
   if (Array.isArray(content)) {
     const accepts = datatype === 'BYTES' ? (value: unknown) => typeof value === 'string' : numberRule(datatype);
     const bad = content.findIndex((value) => !accepts(value));

@@ -48,8 +48,18 @@ export function generateRequests(
   const elements = shaped.reduce((sum, { shape }) => sum + elementCount(shape), 0);
   const room = Math.min(MAX_REQUESTS, Math.ceil(ELEMENTS_IN_ALL / elements));
   const length = chosen.some((input) => isRandom(input, options)) ? room : 1;
-  const generate = () => shaped.map(({ input, shape }) => [input.name, generateTensor(input, shape, options)]);
+  const random = seededRandom();
+  const generate = () => shaped.map(({ input, shape }) => [input.name, generateTensor(input, shape, options, random)]);
   return Array.from({ length }, () => ({ inputs: Object.fromEntries(generate()) }));
+}
+
+/** Park and Miller's generator of numbers from 0 to 1. Models get the same values, so their answers can be compared. */
+function seededRandom(): () => number {
+  let state = 1;
+  return () => {
+    state = (state * 48271) % 2147483647;
+    return state / 2147483647;
+  };
 }
 
 function isFloat(datatype: string): boolean {
@@ -60,7 +70,12 @@ function isRandom({ name, datatype }: ModelInputInfo, { isZero }: InputGeneratio
   return !isZero && (isFloat(datatype) || datatype === 'UINT8') && !/mask/i.test(name);
 }
 
-function generateTensor(input: ModelInputInfo, shape: number[], options: InputGenerationOptions): InputTensor {
+function generateTensor(
+  input: ModelInputInfo,
+  shape: number[],
+  options: InputGenerationOptions,
+  random: () => number,
+): InputTensor {
   const { isZero, text } = options;
   const { name, datatype } = input;
   const length = elementCount(shape);
@@ -78,6 +93,6 @@ function generateTensor(input: ModelInputInfo, shape: number[], options: InputGe
     : [isZero ? 0 : plainElement(name, datatype)];
   const palette = readNumbers(datatype, values);
   const data = new ARRAYS[datatype](length);
-  for (let at = 0; at < length; at++) data[at] = palette[Math.floor(Math.random() * palette.length)] as never;
+  for (let at = 0; at < length; at++) data[at] = palette[Math.floor(random() * palette.length)] as never;
   return { datatype, shape, data };
 }

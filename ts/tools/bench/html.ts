@@ -18,13 +18,14 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-
 h2 { margin-top: 2em; border-bottom: 1px solid #ddd }
 .table { overflow-x: auto; margin: 1em 0 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
-th, td { padding: .25em .8em; text-align: right; border-bottom: 1px solid #e8e8e8 }
+th, td { padding: .25em .55em; text-align: right; border-bottom: 1px solid #e8e8e8 }
 .left { text-align: left }
 .note { color: #666; margin: .2em 0 }
 .error { color: #b00020; white-space: pre-wrap }
 pre { background: #f4f4f4; padding: 1em; overflow-x: auto }
 .plots { display: flex; flex-wrap: wrap; align-items: flex-start; gap: 20px; margin: 1em 0 }
-svg { width: 540px; max-width: 100%; height: auto }`;
+svg { width: 540px; max-width: 100%; height: auto }
+svg:only-child { width: 720px }`;
 
 export function renderHtml(results: BenchResults): string {
   const { models, latencyBudgetMs, mode } = results;
@@ -71,23 +72,31 @@ export function renderHtml(results: BenchResults): string {
   const comparison = comparisonSection(results);
   const curves = models.map(({ name, steps }) => curve(name, steps));
 
+  return renderPage(
+    `nereid bench: ${models.map(({ name }) => name).join(', ')}`,
+    `<h1>nereid bench</h1>
+<p>${escapeMarkup(describeRun(results))}</p>
+<p class="note">${escapeMarkup(`${results.startedAt}, Nereid ${results.nereid}, Node ${results.machine.node}`)}</p>
+${comparison ? renderSection(comparison, [latencyPlot('p99 against throughput', curves), throughputPlot(models)]) : ''}
+${models.map(renderModel).join('')}`,
+  );
+}
+
+/** Wraps `body`, which is HTML, in a page that loads nothing. */
+export function renderPage(title: string, body: string): string {
   return `<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>${escapeMarkup(`nereid bench: ${models.map(({ name }) => name).join(', ')}`)}</title>
+<title>${escapeMarkup(title)}</title>
 <style>${STYLE}</style>
-<h1>nereid bench</h1>
-<p>${escapeMarkup(describeRun(results))}</p>
-<p class="note">${escapeMarkup(`${results.startedAt}, Nereid ${results.nereid}, Node ${results.machine.node}`)}</p>
-${comparison ? renderSection(comparison, [latencyPlot('p99 against throughput', curves), throughputPlot(models)]) : ''}
-${models.map(renderModel).join('')}</html>
+${body}</html>
 `;
 }
 
 /** Renders a section and its plots, leaving out the series and plots that have nothing to show. */
-function renderSection({ title, blocks }: ReportSection, plots: Plot[]): string {
+export function renderSection({ title, blocks }: ReportSection, plots: Plot[]): string {
   const drawn = plots.flatMap((plot) => {
     const series = plot.series.filter(({ points }) => points.some(({ y }) => y > 0));
     return series.length > 0 ? plotSvg({ ...plot, series }) : [];

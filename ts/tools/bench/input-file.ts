@@ -20,6 +20,8 @@ export interface InputFileRequest extends Pick<InferRequest, 'outputs' | 'parame
   /** Set for perf_analyzer's format, where an entry is one row and its shapes leave out the batch axis. */
   isRow: boolean;
   tensors: Map<string, InputFileTensor>;
+  /** The outputs that perf_analyzer's `validation_data` gives for one row of this request. */
+  expected?: Map<string, InputFileTensor>;
 }
 
 const FORMATS =
@@ -42,9 +44,19 @@ export async function readInputFile(file: string): Promise<InputFileRequest[][]>
   if (isRecord(json) && Array.isArray(json.data) && !json.inputs) {
     const entries: unknown[][] = json.data.every(Array.isArray) ? json.data : [json.data];
     streams = entries.map((stream) => stream.map((entry) => readEntry(entry, place())));
+    if (json.validation_data !== undefined) addExpected(streams.flat(), [json.validation_data].flat(2), file);
   } else streams = [[json].flat().map((request) => readRequest(request, place()))];
   if (count === 0) throw invalid(`${file} holds no request; ${FORMATS}`);
   return streams.filter((stream) => stream.length > 0);
+}
+
+function addExpected(requests: InputFileRequest[], entries: unknown[], file: string): void {
+  if (entries.length !== requests.length)
+    throw invalid(
+      `${file} has ${requests.length} entries in "data" and ${entries.length} in "validation_data"; give one for each`,
+    );
+  for (const [index, request] of requests.entries())
+    request.expected = readEntry(entries[index], `${request.place}, "validation_data"`, 'output').tensors;
 }
 
 /** Parses one JSON value, or JSON Lines. */
@@ -94,10 +106,10 @@ function readRequest(request: unknown, place: string): InputFileRequest {
   };
 }
 
-function readEntry(entry: unknown, place: string): InputFileRequest {
-  if (!isRecord(entry)) throw invalid(`${place} must hold values by input name, got ${show(entry)}`);
+function readEntry(entry: unknown, place: string, side = 'input'): InputFileRequest {
+  if (!isRecord(entry)) throw invalid(`${place} must hold values by ${side} name, got ${show(entry)}`);
   const read = ([name, value]: [string, unknown]): [string, InputFileTensor] => {
-    const subject = `${place}: input '${name}'`;
+    const subject = `${place}: ${side} '${name}'`;
     const { content, shape } = isRecord(value) && 'content' in value ? value : { content: value, shape: undefined };
     return [name, { content: readContent(content, subject), shape: readShape(shape, subject), datatype: undefined }];
   };

@@ -30,6 +30,7 @@ export async function openLocal(options: ServerOptions): Promise<BenchTarget> {
     statistics: async (model, version) =>
       (JSON.parse(await service.statistics(model, version)) as { model_stats: ModelInferenceCounts[] }).model_stats,
     prepare: (model, request, isDecoupled) => sendThrough(server, model, request, isDecoupled),
+    infer: (model, request, signal) => server.infer(model, request, { signal }),
     reload: loadAlone,
     async close() {
       service.engine.detach();

@@ -3,6 +3,7 @@
 import { availableParallelism } from 'node:os';
 import { NereidError } from '../../base/errors.js';
 import { advise } from './advise.js';
+import type { AnswerChecker } from './answer-checker.js';
 import { openBenchModel } from './model.js';
 import type { ModelBenchResult } from './results.js';
 import { LoadGenerator, type LoadSchedule, type ProgressListener } from './runner.js';
@@ -23,6 +24,7 @@ export async function measureModel(
   name: string,
   plan: BenchOptions,
   progress: ProgressListener,
+  checker: AnswerChecker,
 ): Promise<ModelBenchResult> {
   const result: ModelBenchResult = { name, platform: '', inputs: [], notes: [], steps: [], untimedRequests: 0 };
   try {
@@ -36,8 +38,10 @@ export async function measureModel(
         ? 'check the first request of --input-data'
         : 'if the model needs real values or other sizes, pass --input-data=FILE, --string-data, --shape or --batch-size',
     );
+    const { agreement, sent } = await checker.check(subject, workload, result.notes);
+    result.agreement = agreement;
     result.steps = await runner.sweep();
-    result.untimedRequests = runner.untimedRequests;
+    result.untimedRequests = runner.untimedRequests + sent;
     if (plan.budgetMs === undefined) return result;
 
     const { reload } = target;

@@ -7,6 +7,8 @@ export interface Point {
   y: number;
   /** The text of the point's tooltip. */
   note?: string;
+  /** A short text to draw beside the point. */
+  label?: string;
 }
 
 export interface Series {
@@ -17,7 +19,9 @@ export interface Series {
 
 export interface Axis {
   label: string;
-  /** A linear axis starts at 0. By default, an axis is logarithmic if its values are far apart. */
+  /** Where a linear axis starts, if not at 0. It is rounded down to a tick. */
+  from?: number;
+  /** By default, an axis is logarithmic if its values are far apart. */
   scale?: 'linear' | 'log';
 }
 
@@ -67,7 +71,10 @@ export function plotSvg({ title, x, y, series, limit }: Plot): string {
     const dot = (point: Point) => {
       const hint = [name, point.note, `${x.label}: ${showNumber(point.x)}`, `${y.label}: ${showNumber(point.y)}`];
       const tip = `<title>${escapeMarkup(hint.filter(Boolean).join('\n'))}</title>`;
-      return `<circle cx="${left(point.x)}" cy="${top(point.y)}" r="4" fill="${colour}">${tip}</circle>`;
+      const beside = point.label
+        ? label(left(point.x), top(point.y) + (index % 2 ? 18 : -8), 'middle', point.label)
+        : '';
+      return `<circle cx="${left(point.x)}" cy="${top(point.y)}" r="4" fill="${colour}">${tip}</circle>${beside}`;
     };
     return [
       `<polyline points="${points.map((point) => `${left(point.x)},${top(point.y)}`).join(' ')}" ${stroke}/>`,
@@ -81,7 +88,7 @@ export function plotSvg({ title, x, y, series, limit }: Plot): string {
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 ${WIDTH} ${height}" width="${WIDTH}" height="${height}" role="img" aria-label="${escapeMarkup(title)}" font-family="system-ui, sans-serif" font-size="13" fill="#222">`,
     `<rect width="${WIDTH}" height="${height}" fill="#fff"/>`,
-    label(LEFT, 24, 'start', title, ' font-size="15" font-weight="600"'),
+    label(LEFT, 18, 'start', title, ' font-size="15" font-weight="600"'),
     ...xScale.ticks.flatMap((tick) => [
       `<path d="M${left(tick)} ${TOP}V${BOTTOM}" stroke="#e3e3e3"/>`,
       label(left(tick), BOTTOM + 18, 'middle', showNumber(tick)),
@@ -108,10 +115,10 @@ function label(x: number, y: number, anchor: 'start' | 'middle' | 'end', text: s
   return `<text x="${x}" y="${y}" text-anchor="${anchor}"${attributes}>${escapeMarkup(text)}</text>`;
 }
 
-function fitScale({ label, scale }: Axis, values: readonly number[]): AxisScale {
+function fitScale({ label, scale, from = 0 }: Axis, values: readonly number[]): AxisScale {
   const [least, most] = values.length > 0 ? [Math.min(...values), Math.max(...values)] : [1, 1];
   const isLog = scale ? scale === 'log' : most / least >= LOG_FROM_RATIO;
-  const [ticks, warp] = isLog ? [logTicks(least, most), Math.log] : [linearTicks(most), Number];
+  const [ticks, warp] = isLog ? [logTicks(least, most), Math.log] : [linearTicks(from, most), Number];
   const first = warp(ticks[0] as number);
   const last = warp(ticks.at(-1) as number);
   return {
@@ -121,10 +128,11 @@ function fitScale({ label, scale }: Axis, values: readonly number[]): AxisScale 
   };
 }
 
-function linearTicks(most: number): number[] {
-  const unit = 10 ** Math.floor(Math.log10(most / 6));
-  const step = unit * ([1, 2, 5].find((multiple) => most / (unit * multiple) <= 6) ?? 10);
-  return Array.from({ length: Math.ceil(most / step) + 1 }, (_, index) => index * step);
+function linearTicks(from: number, most: number): number[] {
+  const unit = 10 ** Math.floor(Math.log10((most - from) / 6));
+  const step = unit * ([1, 2, 5].find((multiple) => (most - from) / (unit * multiple) <= 6) ?? 10);
+  const first = Math.floor(from / step);
+  return Array.from({ length: Math.ceil(most / step) - first + 1 }, (_, index) => (first + index) * step);
 }
 
 function logTicks(least: number, most: number): number[] {

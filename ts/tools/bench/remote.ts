@@ -74,6 +74,7 @@ export async function openRemote(
     statistics: async (model, version) => (await client.statistics(model, version, inTime()).catch(() => [])) ?? [],
     prepare: (model, request, isDecoupled) =>
       isSocket ? sendThrough(client, model, request, isDecoupled) : prepareHttp(model, request),
+    infer: (model, request, signal) => client.infer(model, request, { signal }),
     close: async () => void (await Promise.all([pool.destroy(), client.close()])),
   };
 }

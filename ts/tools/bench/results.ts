@@ -1,6 +1,7 @@
 /** What a benchmark found. `--json` writes it as it is, and docs/guides/benchmarking.md describes it. */
 
 import type { TensorMetadata } from '../../protocol/types.js';
+import type { Agreement } from './agreement.js';
 import type { ThroughputAndLatency } from './load.js';
 
 /** The version of the JSON report. It goes up when a member is removed or changes its meaning. */
@@ -48,6 +49,8 @@ export interface ModelBenchResult {
   /** How many requests were sent to check and warm up the model, and not timed. */
   untimedRequests: number;
   advice?: TuningAdvice;
+  /** How its answers compare with those of the first model, if they can be compared. */
+  agreement?: Agreement;
   /** Why the model could not be measured. */
   error?: string;
 }

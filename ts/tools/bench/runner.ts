@@ -35,7 +35,7 @@ export class LoadGenerator {
   readonly schedule: LoadSchedule;
   readonly #target: BenchTarget;
   readonly #subject: BenchModelInfo;
-  readonly #workload: Workload;
+  readonly #workload: Pick<Workload, 'send'>;
   readonly #progress: ProgressListener;
   /** The next request to send. It carries over between steps, so that all of a long input file is used. */
   #nextIndex = 0;
@@ -43,7 +43,7 @@ export class LoadGenerator {
   constructor(
     target: BenchTarget,
     subject: BenchModelInfo,
-    workload: Workload,
+    workload: Pick<Workload, 'send'>,
     schedule: LoadSchedule,
     progress: ProgressListener,
   ) {

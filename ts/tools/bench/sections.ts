@@ -1,6 +1,7 @@
 /** What the report says, in a form that the terminal and the HTML page both show. */
 
 import { describeSettings } from './advise.js';
+import { AGREEMENT_MEANINGS } from './agreement.js';
 import {
   type BenchResults,
   bestStep,
@@ -9,7 +10,7 @@ import {
   type ModelBenchResult,
   type TuningAdvice,
 } from './results.js';
-import { showNumber } from './text.js';
+import { showNumber, showPercent } from './text.js';
 
 /** A paragraph or a table of the report. */
 export type ReportBlock =
@@ -112,17 +113,18 @@ export function adviceSection(
 
 /** The table that compares models. Its ratios are to the first model that was measured. */
 export function comparisonSection({ models, mode, latencyBudgetMs }: BenchResults): ReportSection | undefined {
-  const figures = models.map(({ name, platform, steps }) => {
+  const figures = models.map(({ name, platform, steps, agreement }) => {
     const best = bestStep(steps, latencyBudgetMs);
-    return { name, platform, level: steps[0]?.level, latency: steps[0]?.latencyMs?.p50, best };
+    return { name, platform, agreement, level: steps[0]?.level, latency: steps[0]?.latencyMs?.p50, best };
   });
   const baseline = figures.find(({ latency }) => latency !== undefined);
   if (models.length < 2 || !baseline) return undefined;
   const ratio = (over = Number.NaN, under = Number.NaN) =>
     Number.isFinite(over / under) ? `${showNumber(over / under)}×` : '-';
-  const rows = figures.map(({ name, platform, latency, best }) => [
+  const rows = figures.map(({ name, platform, agreement, latency, best }) => [
     name,
     platform,
+    showPercent(agreement?.share),
     showNumber(latency),
     ratio(baseline.latency, latency),
     showNumber(best?.rowsPerSecond),
@@ -130,7 +132,18 @@ export function comparisonSection({ models, mode, latencyBudgetMs }: BenchResult
     String(best?.level ?? '-'),
     showNumber(best?.latencyMs?.p99),
   ]);
-  const header = ['model', 'platform', 'latency ms', 'speed', 'best rows/s', 'ratio', `at ${mode}`, 'p99 ms'];
+  const header = [
+    'model',
+    'platform',
+    'agreement',
+    'latency ms',
+    'speed',
+    'best rows/s',
+    'ratio',
+    `at ${mode}`,
+    'p99 ms',
+  ];
+  const task = models.find(({ agreement }) => agreement)?.agreement?.task;
   const within = latencyBudgetMs === undefined ? '' : ` and p99 within ${latencyBudgetMs} ms`;
   const text = `latency is p50 at ${describeLevel(mode, baseline.level as number)}; the best step has no failures${within}; ratios are to ${baseline.name}`;
   return {
@@ -138,6 +151,7 @@ export function comparisonSection({ models, mode, latencyBudgetMs }: BenchResult
     blocks: [
       { kind: 'table', rows: [header, ...rows], leftColumns: 2 },
       { kind: 'note', text },
+      ...(task ? [{ kind: 'note', text: `agreement is ${AGREEMENT_MEANINGS[task]}` } as const] : []),
     ],
   };
 }

@@ -1,11 +1,12 @@
 /** Where requests go: the models in this process, or a server. */
 
-import type { Inference, InferRequest, ModelMetadata } from '../../protocol/types.js';
+import type { Inference, InferRequest, InferResponse, ModelMetadata } from '../../protocol/types.js';
 
 /** What a benchmark reads of a config, as a server reports it. */
 export interface PartialModelConfigJson {
   backend?: string;
   max_batch_size?: number;
+  output?: { name: string; label_filename?: string }[];
   input?: { name: string; optional?: boolean; is_shape_tensor?: boolean }[];
   instance_group?: { name?: string; kind?: string; count?: number }[];
   dynamic_batching?: { preferred_batch_size?: number[]; max_queue_delay_microseconds?: number };
@@ -39,6 +40,8 @@ export interface BenchTarget {
   statistics(model: string, version: string | undefined): Promise<ModelInferenceCounts[]>;
   /** Encodes a request once, so that the encoding is not timed with each send. */
   prepare(model: string, request: InferRequest, isDecoupled: boolean): PreparedRequestSender;
+  /** Sends one request that is not timed, and decodes its response. */
+  infer(model: string, request: InferRequest, signal?: AbortSignal): Promise<InferResponse>;
   /**
    * Reloads the model with this config, or else its own.
    * A remote target lacks this, since others may be using the server.

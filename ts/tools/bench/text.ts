@@ -9,6 +9,11 @@ export function showNumber(value: number | undefined): string {
     : '-';
 }
 
+/** Formats a share, rounded down, so that only a whole one shows as 100%. */
+export function showPercent(share: number | undefined): string {
+  return share === undefined ? '-' : `${Math.floor(share * 1000 + 1e-9) / 10}%`;
+}
+
 /** Columns of text, of which the first `leftColumns` align left and the rest right. */
 export function alignColumns(rows: readonly (readonly string[])[], leftColumns = 1): string {
   const width = (column: number) => Math.max(...rows.map((row) => row[column]?.length ?? 0));

@@ -26,6 +26,8 @@ export interface Workload {
   /** The number of rows in the largest request. */
   mostRows: number;
   notes: string[];
+  /** The requests, in the order of `--input-data`. */
+  requests: InferRequest[];
   /** Sends request number `index`, or for a stateful model that whole sequence. Returns how many rows it had. */
   send(index: number, signal: AbortSignal): Promise<number>;
 }
@@ -51,7 +53,12 @@ export function createWorkload(target: BenchTarget, subject: BenchModelInfo, opt
 
   const rows = requests.map((request) => countRows(subject, request));
   const inputs = Object.entries(first.inputs).map(([name, { datatype, shape }]) => ({ name, datatype, shape }));
-  const described = { inputs: inputs as TensorMetadata[], mostRows: rows.reduce((a, b) => Math.max(a, b)), notes };
+  const described = {
+    inputs: inputs as TensorMetadata[],
+    mostRows: rows.reduce((a, b) => Math.max(a, b)),
+    notes,
+    requests,
+  };
   if (subject.sequenceIds) {
     const length = options.sequenceLength ?? (isGivenSeveral ? undefined : DEFAULT_SEQUENCE_LENGTH);
     notes.push(
@@ -93,10 +100,10 @@ function checkFlagsFitModel(
 }
 
 /** Sets a request's model version, and asks for BYTES outputs as bytes, since they need not be text. */
-function withVersionAndOutputs(
+export function withVersionAndOutputs(
   request: InferRequest,
   { version, outputs }: BenchModelInfo,
-  { isBinary }: BenchTarget,
+  { isBinary }: Pick<BenchTarget, 'isBinary'>,
 ): InferRequest {
   if (request.outputs || !isBinary || !outputs.some(({ datatype }) => datatype === 'BYTES'))
     return { ...request, version };
@@ -104,7 +111,7 @@ function withVersionAndOutputs(
   return { ...request, version, outputs: Object.fromEntries(asBytes) };
 }
 
-function countRows(subject: BenchModelInfo, { inputs }: InferRequest): number {
+export function countRows(subject: BenchModelInfo, { inputs }: InferRequest): number {
   const counted = subject.inputs.find((input) => isBatched(subject, input) && Object.hasOwn(inputs, input.name));
   return (counted && inputs[counted.name]?.shape[0]) ?? 1;
 }
