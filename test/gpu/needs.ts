@@ -17,6 +17,8 @@ const FINDERS: Record<Need, (device: Device) => Promise<string | undefined>> = {
   tensorrt: (device) => lackOfRuntime(device === 'cuda' ? tensorrt : onnxruntime, device),
   'python:torch': () => lackOfPackage('torch'),
   'python:onnx': () => lackOfPackage('onnx'),
+  'python:onnxscript': () => lackOfPackage('onnxscript'),
+  'python:onnxruntime': () => lackOfPackage('onnxruntime'),
   'python:ctypes': () => lackOfPackage('ctypes'),
 };
 

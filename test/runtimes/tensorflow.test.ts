@@ -4,7 +4,7 @@ import { gzipSync } from 'node:zlib';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { applyFix } from '../support/fixes.js';
 import { answers, frameworkPaths, lastingFolder, repositoryWith } from '../support/frameworks.js';
-import { launch, NEREID, script } from '../support/process.js';
+import { launch, NEREID, script, succeed } from '../support/process.js';
 import { generate, largestDifference } from '../support/python.js';
 import { batchesOf, diagnose, folder, parameter, serve } from '../support/repository.js';
 import { useSimulatedGpu } from '../support/simulated-gpu.js';
@@ -106,6 +106,17 @@ describe('a SavedModel', () => {
     const [input] = (await get('/v2/models/m')).inputs;
     const [scores] = Object.values(await answers(server, { [input.name]: row(1, -2, 3) }));
     expect(largestDifference(scores, kerasAnswer)).toBeLessThan(1e-5);
+  });
+
+  test("from Keras becomes ONNX by `optimize`, and gives Keras's answer", async () => {
+    const models = repository('keras');
+    const flags = ['--candidates=onnxruntime-fp32', '--choose=onnxruntime-fp32', '--output=fast', '--duration=0.02'];
+    const env = { VIRTUAL_ENV: runtimePaths.tensorflow, PIP_NO_INDEX: '1' };
+    await succeed([...NEREID, 'optimize', 'm', `--model-repository=${models}`, ...flags], { env });
+    const { server, get } = await serve(models, { modelControlMode: 'explicit', models: ['fast'] });
+    expect(await get('/v2/models/fast/config')).toMatchObject({ backend: 'onnxruntime' });
+    const [scores] = Object.values((await server.infer('fast', { inputs: { x: row(1, -2, 3) } })).outputs);
+    expect(largestDifference([...scores.data], kerasAnswer)).toBeLessThan(1e-5);
   });
 
   test.each([

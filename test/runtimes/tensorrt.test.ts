@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { exportNetwork } from '../../benches/networks.js';
 import { onnx, scale } from '../support/onnx.js';
+import { optimize } from '../support/optimize.js';
 import { plan } from '../support/plans.js';
 import { CACHED_COMPILER, launch, NEREID, ROOT, succeed } from '../support/process.js';
 import { folder, model, parameter } from '../support/repository.js';
@@ -59,6 +60,17 @@ describe('TensorRT for RTX', () => {
     const [, command] = /lack NvOnnxParser.h.*help: run `nereid (.+?)`/s.exec((await build(repository)).output);
     expect(await nereid(command.split(' '))).toMatchObject({ code: 0 });
     expect((await build(repository)).output).toContain('m:1: built');
+  });
+
+  test('builds the candidates of `optimize`, in each precision', async () => {
+    const { outcomes } = await optimize(['one-row.onnx', '--candidates=tensorrt'], { ...env, ...CACHED_COMPILER });
+    const built = 'its engine builds, but running it takes a GPU';
+    expect(outcomes).toEqual({
+      original: 'accepted',
+      'tensorrt-fp32': built,
+      'tensorrt-fp16': built,
+      'tensorrt-int8': built,
+    });
   });
 
   test('builds ResNet-50', async () => {

@@ -13,7 +13,7 @@ import { parseRepositoryCommand } from './flags.js';
 
 type InitFlags = Pick<AddModelRequest, 'name' | 'maxBatchSize' | 'input' | 'output'>;
 
-const TENSOR = convert(
+export const TENSOR = convert(
   form(
     'NAME:TYPE:DIMS',
     /^(.+):(?:TYPE_)?(BOOL|U?INT(?:8|16|32|64)|FP(?:16|32|64)|BF16|BYTES|STRING):((?:-1|\d+)(?:[,x] ?(?:-1|\d+))*)$/i,

@@ -14,6 +14,7 @@ Usage:
   nereid pull NAME_OR_FOLDER               Add a Hugging Face model, with its tokenizer and labels.
   nereid inspect FILE                      Say what a model file really is, and what is wrong with it.
   nereid bench [MODEL...]                  Measure throughput and latency, compare models, and tune for a latency budget.
+  nereid optimize MODEL                    Find the fastest format and precision that still gives the right answers.
   nereid build                             Build and cache TensorRT engines from ONNX, ahead of serving.
   nereid types                             Write TypeScript types for the models, for the library and the client.
   nereid install RUNTIME                   Fetch the runtime that a backend needs, such as PyTorch.
@@ -43,6 +44,7 @@ const COMMANDS = new Map<string, () => Promise<Subcommand>>([
   ['pull', () => import('./pull.js').then((it) => ({ run: it.pull, help: it.PULL_HELP }))],
   ['inspect', () => import('./inspect.js').then((it) => ({ run: it.inspect, help: it.INSPECT_HELP }))],
   ['bench', () => import('./bench.js').then((it) => ({ run: it.bench, help: it.BENCH_HELP }))],
+  ['optimize', () => import('./optimize.js').then((it) => ({ run: it.optimize, help: it.OPTIMIZE_HELP }))],
   ['build', () => import('./build.js').then((it) => ({ run: it.build, help: it.BUILD_HELP }))],
   ['types', () => import('./types.js').then((it) => ({ run: it.types, help: it.TYPES_HELP }))],
   ['install', () => import('./install.js').then((it) => ({ run: it.install, help: it.INSTALL_HELP }))],

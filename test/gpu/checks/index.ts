@@ -3,6 +3,7 @@ import { loadDuringCapture, uncapturable } from './captures.js';
 import { cudaSharedMemory, metrics } from './extensions.js';
 import { graphBudget, poolOverflow, unload } from './memory.js';
 import { network } from './networks.js';
+import { optimizedEngines } from './optimize.js';
 import { overlappingCopies, runtimeCopies } from './pipeline.js';
 import { ingestSpeed, speed } from './speed.js';
 import { builtEngine, readyPlan } from './tensorrt.js';
@@ -20,6 +21,7 @@ export const CHECKS: Check[] = [
   builtEngine('bert_base'),
   network('upscaler', 'aoti'),
   readyPlan,
+  optimizedEngines,
   loadDuringCapture('pytorch'),
   loadDuringCapture('onnxruntime'),
   uncapturable,
