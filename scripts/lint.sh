@@ -11,7 +11,10 @@ tsx scripts/check-layers.ts
 python=$(tsx scripts/python-env.ts)/bin
 "$python/ruff" format --check
 "$python/ruff" check
-"$python/mypy" --strict --ignore-missing-imports --cache-dir "$python/../mypy-cache" scripts benches/python examples python test/conformance
+mypy() { "$python/mypy" --strict --ignore-missing-imports --cache-dir "$python/../mypy-cache" "$@"; }
+mypy --exclude python/optimize scripts benches/python examples python test/conformance
+# Apart, since two modules of one run cannot both be `__main__`.
+mypy python/optimize
 
 cargo clippy --workspace --all-targets --quiet -- -D warnings
 # On the workspace's versions, so that its builds are reused, and without libFuzzer's C++.

@@ -159,12 +159,13 @@ export async function optimize(args: readonly string[]): Promise<number> {
         return saveReports(found);
       },
     }).finally(bar.clear);
-    if (results.written) await saveReports(results);
-    const { folder, tuning } = results.written ?? {};
-    if (folder)
-      console.info(
-        `wrote ${folder}${tuning ? `, with ${tuning}` : ''}\nserve it:  nereid ${repositoryFlag(dirname(folder))}`,
-      );
+    if (!results.written) return 0;
+    await saveReports(results);
+    const { folder, id, tuning } = results.written;
+    console.info(
+      `wrote ${folder}: ${id === 'original' ? 'a copy of the original' : id}${tuning ? `, with ${tuning}` : ''}`,
+    );
+    console.info(`serve it:  nereid ${repositoryFlag(dirname(folder))}`);
     return 0;
   } catch (error) {
     if (!signal.aborted) throw error;

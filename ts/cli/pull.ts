@@ -115,5 +115,5 @@ function exampleCall(name: string, { spec }: PulledModelSummary): string {
   if (task === 'answers') return `curl ${url}/generate -d '{"question": "Who loved London?", "context": ${text}}'`;
   const isReranker = spec.activation && planPipeline(spec).labels?.length === 1;
   if (!isReranker) return `curl ${url}/generate -d '{"text": ${text}}'`;
-  return `curl localhost:8000/v2/rerank -d '{"model": "${name}", "query": "Who loved London?", "documents": [${text}]}'`;
+  return `curl localhost:8000/v2/rerank -d '{"model": "${name}", "query": "Who loved London?", "documents": ["It rained.", ${text}]}'`;
 }

@@ -86,7 +86,10 @@ export async function installPython(
   if (!environment) throw new Error(`no environment has ${packages.join(', ')}`);
   const folder = folderOf(environment);
   const requirements = requirementsOf(environment);
-  inform(`${base} lacks ${findMissing(versions, packages).join(', ')}, so Nereid sets up its own Python, once`);
+  const missing = findMissing(versions, packages).join(', ');
+  inform(
+    `this model must be converted or run in Python, and ${base} lacks ${missing}, so Nereid sets up its own, once`,
+  );
   inform(`installing ${requirements.join(' ')} in ${folder}: ${environment.size}. Serving does not need it`);
   await withScratch(cachePlace(dirname(folder)), async (scratch) => {
     const fresh = join(scratch.path, 'new');

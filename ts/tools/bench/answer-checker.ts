@@ -24,6 +24,9 @@ const MAX_COMPARED = 128;
 /** The relative error that `validation_data` allows. It leaves room for a GPU's TF32, and for few printed digits. */
 const VALIDATION_TOLERANCE = 2e-3;
 
+/** A lower agreement than this may alarm, so the report says what it was measured on. */
+const CLOSE_AGREEMENT = 0.99;
+
 /** What a checker needs of a benchmark's options. */
 interface CheckedRun {
   workload: WorkloadOptions;
@@ -67,7 +70,10 @@ export class AnswerChecker {
       if (index < MAX_COMPARED) answers.push(response.outputs);
     }
     if (validates) notes.push(`the answers to ${chosen.length} requests match validation_data`);
-    return { agreement: isOneOfMany ? this.#compare(subject, chosen, answers) : undefined, sent: chosen.length };
+    const agreement = isOneOfMany ? this.#compare(subject, chosen, answers) : undefined;
+    if (agreement && agreement.share < CLOSE_AGREEMENT && written.length === 0)
+      notes.push('its agreement is on generated inputs, which say little about accuracy; pass --input-data');
+    return { agreement, sent: chosen.length };
   }
 
   /** Gives undefined for a model that takes other requests than the first, or lacks its outputs. */

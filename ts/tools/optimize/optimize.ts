@@ -181,5 +181,5 @@ async function writeWinner(
     signal.throwIfAborted();
     staging.publish([...planNames(sourceModel, name, true).values()], []);
   });
-  return { folder: join(repository, name), tuning };
+  return { folder: join(repository, name), id: winner.result.id, tuning };
 }

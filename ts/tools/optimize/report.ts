@@ -46,8 +46,10 @@ export function resultSection(results: OptimizeResults): ReportSection {
     ),
     ...byText(
       candidates,
-      ({ status, speedUp = 0 }) =>
-        status === 'accepted' && speedUp > winningSpeedUp ? ['its lead over the winner is within the noise'] : [],
+      ({ id, status, speedUp = 0 }) =>
+        status === 'accepted' && speedUp > winningSpeedUp
+          ? [`its lead over the winner is within the noise; raise --duration, or pass --choose=${id}`]
+          : [],
       'note',
     ),
     ...byText(candidates, ({ status, reason }) => (status === 'failed' && reason ? [reason] : []), 'error'),

@@ -62,6 +62,6 @@ export interface OptimizeResults {
   candidates: CandidateResult[];
   /** The `id` of the winner. */
   winner: string;
-  /** The folder of the entry that `--output` wrote, and the settings that were changed for it. */
-  written?: { folder: string; tuning: string | undefined };
+  /** The entry that `--output` wrote: its folder, its candidate's `id`, and the settings that were changed for it. */
+  written?: { folder: string; id: string; tuning: string | undefined };
 }

@@ -21,7 +21,7 @@ import type { CandidateResult, Goal } from './results.js';
 import { gatherSamples, type SampleOptions, type Samples } from './samples.js';
 import type { EntryLocation, ServedEntry, ServingProcesses } from './serving-processes.js';
 import { type SourceModel, sizeOf } from './source-model.js';
-import { checkLoad, findFastest, median, speedRatios, type TimingOptions, timeInRounds } from './timing.js';
+import { checkLoad, findFastest, median, speedOf, type TimingOptions, timeInRounds } from './timing.js';
 
 export interface SearchOptions extends SampleOptions, AccuracyOptions, TimingOptions {
   /** The ids of the candidates to try, or their beginnings. By default, all that suit the machine. */
@@ -133,7 +133,7 @@ export class CandidateSearch {
     for (const result of this.results.filter(({ status }) => status !== 'failed')) {
       result.latencyMs = median(result.rounds.map(({ latencyMs }) => latencyMs));
       result.rowsPerSecond = median(result.rounds.map(({ rowsPerSecond }) => rowsPerSecond));
-      result.speedUp = median(speedRatios(result.rounds, original.rounds, goal));
+      result.speedUp = speedOf(result, goal) / speedOf(original, goal);
     }
     const winner = findFastest(
       this.#original,

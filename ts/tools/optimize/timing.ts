@@ -67,17 +67,15 @@ export async function timeInRounds(
   }
 }
 
-/** How many times faster `rounds` are than `others`, in each round. */
-export function speedRatios(rounds: RoundTiming[], others: RoundTiming[], goal: Goal): number[] {
-  const speed = (timing: RoundTiming | undefined) =>
-    goal === 'latency' ? 1 / (timing?.latencyMs ?? 0) : (timing?.rowsPerSecond ?? 0);
-  return rounds.map((timing, round) => speed(timing) / speed(others[round]));
+/** The figure of a timing that the goal wants high. */
+export function speedOf({ latencyMs = Infinity, rowsPerSecond = 0 }: Partial<RoundTiming>, goal: Goal): number {
+  return goal === 'latency' ? 1 / latencyMs : rowsPerSecond;
 }
 
 /** The fastest. A later one wins only if it is ahead in every round, and usually by a margin that noise does not give. */
 export function findFastest<Timed extends { rounds: RoundTiming[] }>(first: Timed, others: Timed[], goal: Goal): Timed {
   const isClearlyFaster = (timed: Timed, than: Timed) => {
-    const ratios = speedRatios(timed.rounds, than.rounds, goal);
+    const ratios = timed.rounds.map((timing, round) => speedOf(timing, goal) / speedOf(than.rounds[round] ?? {}, goal));
     return ratios.length === ROUNDS && Math.min(...ratios) > 1 && median(ratios) >= WORTHWHILE_GAIN;
   };
   return others.reduce((best, timed) => (isClearlyFaster(timed, best) ? timed : best), first);
