@@ -1,5 +1,6 @@
 /** How `nereid optimize` measures agreement, picks a winner and writes a config. */
 
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { DiagnosticCollector } from '../../ts/base/diagnostic.js';
 import { configToJson } from '../../ts/config/json.js';
@@ -7,7 +8,9 @@ import { parseConfig } from '../../ts/config/parse.js';
 import { printConfig } from '../../ts/config/print.js';
 import { largestError, measureAgreement } from '../../ts/tools/bench/agreement.js';
 import { listCandidates } from '../../ts/tools/optimize/candidates.js';
+import { readSampleFile } from '../../ts/tools/optimize/sample-files.js';
 import { findFastest } from '../../ts/tools/optimize/timing.js';
+import { folder } from '../support/repository.js';
 
 const rows = (...all: number[][]) =>
   all.map((row) => ({ y: { datatype: 'FP32', shape: [1, row.length], data: Float32Array.from(row) } }));
@@ -104,4 +107,18 @@ test('a printed config reads back the same', () => {
   const printed = printConfig(config);
   expect(printed).toContain('max_batch_size: 0\n');
   expect(configToJson(parse(printed))).toBe(configToJson(config));
+});
+
+test('pairs of texts are read as a spreadsheet saves them', async () => {
+  const file = join(
+    folder({ 'pairs.tsv': '\ufeffWho?\t"She said ""Ada""."\t\r\n\r\n"A" or "B"?\tB \r\n' }),
+    'pairs.tsv',
+  );
+  const inputs = ['question', 'context'].map((name) => ({ name, datatype: 'BYTES', shape: [-1, 1] }));
+  const { samples } = await readSampleFile(file, { name: 'm', inputs }, {});
+  const requests = await Promise.all(samples.map(({ load }) => load()));
+  expect(requests.map(({ inputs }) => [...inputs.question.data, ...inputs.context.data])).toEqual([
+    ['Who?', 'She said "Ada".'],
+    ['"A" or "B"?', 'B'],
+  ]);
 });

@@ -59,7 +59,7 @@ async function readTexts(file: string, model: BenchModelInfo): Promise<SampleSou
   return (await readText(file)).split('\n').flatMap((line, index) => {
     if (!line.trim()) return [];
     const place = `${file}:${index + 1}`;
-    const texts = inputs.length > 1 ? line.split('\t') : [line];
+    const texts = inputs.length > 1 ? line.trimEnd().split('\t').map(unquote) : [line.trimEnd()];
     if (texts.length < required.length || texts.length > inputs.length)
       throw invalid(
         `${place} has ${texts.length} texts; write ${inputs.map(({ name }) => name).join(' and ')}, with a tab between them`,
@@ -67,6 +67,11 @@ async function readTexts(file: string, model: BenchModelInfo): Promise<SampleSou
     const tensors = texts.map((text, at) => [inputs[at]?.name, oneElement(inputs[at], text)]);
     return { place, load: async () => ({ inputs: Object.fromEntries(tensors) }) };
   });
+}
+
+/** A spreadsheet saves some cells in quotes, and doubles those within. */
+function unquote(cell: string): string {
+  return cell.replace(/^"((?:[^"]|"")*)"$/, (_, text: string) => text.replaceAll('""', '"'));
 }
 
 /** The folder that an image is in, below `folder`, is its label. */
