@@ -10,4 +10,7 @@ if __name__ == "__main__":
     model = CrossEncoder(sys.argv[1], device="cpu")
     requests = json.loads(Path(sys.argv[2]).read_text())
     pairs = [[(request["query"], document) for document in request["documents"]] for request in requests]
-    print(json.dumps([model.predict(each, batch_size=4).tolist() for each in pairs]))
+    right = [model.predict(each, batch_size=4).tolist() for each in pairs]
+    model.tokenizer.model_input_names = ["input_ids", "attention_mask"]
+    untyped = [model.predict(each, batch_size=4).tolist() for each in pairs]
+    print(json.dumps({"right": right, "withoutTokenTypes": untyped}))

@@ -6,7 +6,7 @@ import { BODIES_PER_SECOND, BODY_BYTES, flood } from '../overload/flood.js';
 import { identity, OverloadHarness, type OverloadSetup } from '../overload/harness.js';
 import { overwhelm, TIMEOUT_MS } from '../overload/impatient.js';
 import { needProc } from '../proc.js';
-import { type Figure, type Figures, HEADINGS, type Row } from '../report.js';
+import { type Figure, type Figures, HEADINGS, median, type Row } from '../report.js';
 import type { Run } from '../suite.js';
 import { chain, costlyIdentity, parameter } from '../synthetic.js';
 
@@ -56,15 +56,18 @@ export async function overload(run: Run): Promise<void> {
 }
 
 async function withImpatientCallers(run: Run, title: string, models: OverloadSetup['models']): Promise<void> {
+  // The capacity of a model that computes drifts with the machine's speed, so it is judged by a median.
+  const repeats = models.subject?.files ? run.rounds : 1;
   const rows: Row[] = [];
   for (const protocol of Object.keys(CALLERS) as Protocol[]) {
     for (const times of [2, 10]) {
-      const figures = await OverloadHarness.using({ scratch: run.scratch, models, protocol }, (harness) =>
-        overwhelm(harness, 'subject', times, TURNS * run.seconds),
-      );
+      const measure = (harness: OverloadHarness) => overwhelm(harness, 'subject', times, TURNS * run.seconds);
+      const turns: Figures[] = [];
+      while (turns.length < repeats)
+        turns.push(await OverloadHarness.using({ scratch: run.scratch, models, protocol }, measure));
       const name = `${protocol}, ${times}×`;
-      rows.push({ name, turns: [figures] });
-      judge(run, `${title}, ${name}`, figures, {
+      rows.push({ name, turns });
+      judge(run, `${title}, ${name}`, turns, {
         offeredRatio: { least: 0.9 * times },
         usefulPercent: { least: 90 },
         recoveryMs: { most: 1000 },
@@ -90,7 +93,7 @@ async function withLargeBodies(run: Run): Promise<void> {
       );
       const name = `${protocol}, ${flooded}`;
       rows.push({ name, turns: [figures] });
-      judge(run, `Large bodies, ${name}`, figures, {
+      judge(run, `Large bodies, ${name}`, [figures], {
         refused: { least: 1 },
         refusalMaxMs: { most: 1000 },
         peakGrowthMegabytes: { most: limit / 1e6 + SPARE_MEGABYTES },
@@ -104,10 +107,10 @@ async function withLargeBodies(run: Run): Promise<void> {
   });
 }
 
-function judge(run: Run, name: string, figures: Figures, aims: Aims): void {
+function judge(run: Run, name: string, turns: Figures[], aims: Aims): void {
   if (TURNS * run.seconds < LEAST_JUDGED_SECONDS) return;
   for (const [figure, { least, most }] of Object.entries({ ...aims, ...BYSTANDERS })) {
-    const value = figures[figure as Figure] ?? Number.NaN;
+    const value = median(turns.map((figures) => figures[figure as Figure] ?? Number.NaN));
     const found = `${name}: ${HEADINGS[figure as Figure]} is ${showNumber(value)}`;
     if (least !== undefined && !(value >= least)) run.miss(`${found}, below ${least}`);
     if (most !== undefined && !(value <= most)) run.miss(`${found}, above ${most}`);

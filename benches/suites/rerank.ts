@@ -27,14 +27,18 @@ export async function rerank(run: Run): Promise<void> {
   const modelRepository = join(run.scratch, 'pulled');
   await mkdir(folder);
   for (const file of FILES) await symlink(await download(`cross-encoder/${RERANKER}`, file), join(folder, file));
-  const workload = await rerankWorkload(environment, folder, Math.ceil(REQUESTS_PER_SECOND * run.seconds));
+  const requestCount = Math.ceil(REQUESTS_PER_SECOND * run.seconds);
+  const { workload, withoutTokenTypes } = await rerankWorkload(environment, folder, requestCount);
   await pull(folder, modelRepository, RERANKER, { VIRTUAL_ENV: environment });
   // Infinity runs the same ONNX file.
   await cp(join(modelRepository, `${RERANKER}-onnx/1`), join(folder, 'onnx'), { recursive: true });
 
   const nereid = await Host.start(run.processes, 'nereid', { modelRepository });
   const infinity = run.peers.test('Infinity') && (await unlessUnavailable(run, 'Infinity', startInfinity(run, folder)));
-  const peers = infinity ? [pausedBetweenTurns(remote('Infinity', infinity, 'Cohere', workload), infinity)] : [];
+  // Infinity gives the model no token types, so its scores differ from the library's for the same work.
+  const peers = infinity
+    ? [pausedBetweenTurns(remote('Infinity', infinity, 'Cohere', withoutTokenTypes), infinity)]
+    : [];
   const rows = await compare([remote('Nereid', nereid, 'Cohere', workload), ...peers], run);
   run.show({
     title: `Reranking with **${RERANKER}**: ${INGEST.callers} callers, a query and ${INGEST.textsPerRequest} documents a request`,
@@ -46,7 +50,7 @@ export async function rerank(run: Run): Promise<void> {
 }
 
 /** The queries and paragraphs of the embedding suites. Their right scores are sentence-transformers'. */
-async function rerankWorkload(environment: string, folder: string, requestCount: number): Promise<Workload> {
+async function rerankWorkload(environment: string, folder: string, requestCount: number) {
   const read = async ({ words, maxTokens }: typeof INGEST) =>
     (await tokenizedTexts('paragraphs.py', ...words))
       .filter(({ ids }) => ids.length <= maxTokens)
@@ -59,15 +63,18 @@ async function rerankWorkload(environment: string, folder: string, requestCount:
   }));
   const file = join(folder, 'requests.json');
   await writeFile(file, JSON.stringify(requests));
-  const scores: number[][] = JSON.parse(await runPython(pythonOf(environment), script('reranker.py'), folder, file));
+  const scores: Record<'right' | 'withoutTokenTypes', number[][]> = JSON.parse(
+    await runPython(pythonOf(environment), script('reranker.py'), folder, file),
+  );
   const sample = (texts: string[]) => bytesSample(texts.map((text) => Buffer.from(text)));
-  return {
+  const expecting = (answers: number[][]): Workload => ({
     models: [RERANKER],
     output: 'score',
     callers: INGEST.callers,
     requests: requests.map(({ query, documents }) => ({ documents: sample(documents), query: sample([query]) })),
-    answers: scores.map((list) => Float32Array.from(list)),
+    answers: answers.map((list) => Float32Array.from(list)),
     tolerance: FP32_TOLERANCE,
     inWholePasses: true,
-  };
+  });
+  return { workload: expecting(scores.right), withoutTokenTypes: expecting(scores.withoutTokenTypes) };
 }
