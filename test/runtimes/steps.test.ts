@@ -60,7 +60,7 @@ const PROCESSORS = {
   Detr: { level: 1 / 255 / 0.224, file: { size: 100, max_size: 133 } },
   ConditionalDetr: { level: 1 / 255 / 0.224, file: { size: { shortest_edge: 80, longest_edge: 133 } } },
   DeformableDetr: { level: 1 / 255 / 0.224, file: { size: { shortest_edge: 41, longest_edge: 97 } } },
-  RTDetr: { level: 1 / 255, file: { size: { height: 64, width: 64 } } },
+  RTDetr: { level: 1 / 255, file: { size: { height: 112, width: 112 } } },
   Siglip: { level: 1 / 255 / 0.5, file: { size: 64 } },
   ...Object.fromEntries(
     ['Beit', 'Bit', 'Blip', 'ChineseCLIP', 'MobileNetV1', 'Pvt', 'Segformer'].map((name) => [

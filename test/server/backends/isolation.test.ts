@@ -221,7 +221,10 @@ describe.runIf(process.platform === 'linux')('isolation', () => {
   describe('a hang', () => {
     test('of the whole process ends at the limit, and a new one serves', async () => {
       const { server } = await serve(echo('m', { config: `max_batch_size: 1 ${ISOLATED} ${IMPATIENT}` }));
-      process.kill(workersOf()[0], 'SIGSTOP');
+      const [pid] = workersOf();
+      process.kill(pid, 'SIGSTOP');
+      // Its other threads run on until one has taken the signal.
+      await expect.poll(() => readProc(pid, 'status'), PATIENTLY).toMatch(/^State:\tT/m);
       await expect(y(server, 1)).rejects.toThrow(HUNG);
       await expect.poll(() => outcome(y(server, 2)), PATIENTLY).toEqual([2]);
     });
