@@ -14,6 +14,7 @@ from job import Job, Refusal
 from onnx_export import ExportedModel, export
 from references import limit_length, load_preprocessor, load_reference, load_trained
 from samples import sample_inputs
+from timm_settings import save_timm_settings
 
 
 def summarize(error: Exception) -> str:
@@ -25,8 +26,10 @@ def run(job: Job, send: Callable[..., None]) -> None:
     send(step="loading transformers")
     from transformers import AutoConfig
 
-    AutoConfig.from_pretrained(job.transformer, **job.loading)
+    config = AutoConfig.from_pretrained(job.transformer, **job.loading)
     preprocessor = load_preprocessor(job)
+    if config.model_type == "timm_wrapper" and job.output:
+        save_timm_settings(config, preprocessor, Path(job.output))
     if not job.takes_images:
         if job.output:
             preprocessor.save_pretrained(job.output)

@@ -39,6 +39,7 @@ const MODELS: [name: string, request: object, answer: object, tolerance: number]
   ['sentence-transformers/distiluse-base-multilingual-cased-v2', { text: 'a cat' }, { embedding: ofLength(512) }, 1e-4],
   ['microsoft/resnet-50', { ...IMAGE, top_k: 5 }, { label: ofLength(5) }, 0.01],
   ['google/vit-base-patch16-224', { ...IMAGE, outputs: 'scores' }, { scores: ofLength(1000) }, 0.01],
+  ['timm/resnet18.a1_in1k', IMAGE, { label: expect.stringMatching(/^(?!LABEL_)/) }, 0.01],
   ['facebook/dinov2-small', IMAGE, { embedding: ofLength(384) }, 0.1],
   ['facebook/detr-resnet-50', { ...IMAGE, threshold: 0, top_k: 2 }, { detections: ofLength(2) }, 0.02],
 ];

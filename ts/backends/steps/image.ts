@@ -29,7 +29,16 @@ export const image = step((context) => {
     const file = await find(name, { required: name !== STEP_FILES.image });
     const base = file ? await readTransform(context, file) : PLAIN;
     if (!base || report.failed) return undefined;
-    const { crop, size, shortestEdge, longestEdge, letterbox, filter, ...values } = { ...base, ...overrides };
+    const {
+      crop,
+      roundsCrop = false,
+      size,
+      shortestEdge,
+      longestEdge,
+      letterbox,
+      filter,
+      ...values
+    } = { ...base, ...overrides };
     const edge = shortestEdge ?? Number.POSITIVE_INFINITY;
     if (crop && (crop.width > (size?.width ?? edge) || crop.height > (size?.height ?? edge))) {
       const problem = `model '${config.name}' crops to ${crop.width}x${crop.height}, which is more than it resizes to`;
@@ -46,7 +55,7 @@ export const image = step((context) => {
       const problem = `model '${config.name}' sets ${key}, which does not go with its other sizes`;
       return report.error('invalid-parameter', at(config, 'parameters', key), problem, fix);
     }
-    const geometry = { resize: toResize({ size, shortestEdge, longestEdge, letterbox }), filter, crop };
+    const geometry = { resize: toResize({ size, shortestEdge, longestEdge, letterbox }), filter, crop, roundsCrop };
     const settings = { ...values, geometry, channelsLast, maxPixels, maxRequestPixels };
     return engine.runtimes.open('image', source, { types, settings });
   };

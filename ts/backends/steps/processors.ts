@@ -11,6 +11,8 @@ export interface ImageTransform extends Pick<image.ImagePreprocessStep, 'scale' 
   /** With `size`, keeps the image's proportions and fills the rest with grey. */
   letterbox?: boolean;
   crop?: image.Size;
+  /** Set if the crop is placed as torchvision places it, which may be a pixel from where transformers does. */
+  roundsCrop?: boolean;
   filter: image.Filter;
 }
 
@@ -122,6 +124,8 @@ export const PROCESSORS = new Map<string, ImageProcessorPreset>(
     },
     Segformer: { models: ['segformer', 'upernet'], defaults: { ...IMAGENET, resample: 2, size: 512 } },
     Siglip: { models: ['siglip'], defaults: { default_to_square: false, size: { height: 224, width: 224 } } },
+    // The usual keys, which `pull` takes from timm's transform.
+    TimmWrapper: { models: [], defaults: CROPPED, adjust: () => ({ roundsCrop: true }) },
     ViT: {
       models: ['dinat', 'ijepa', 'swiftformer', 'swin', 'swinv2', 'vit', 'vit_mae', 'vit_msn'],
       defaults: { resample: 2 },

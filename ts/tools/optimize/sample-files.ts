@@ -132,9 +132,9 @@ function imageNetSettings(height: number, width: number): object {
   const crop_size = height > 0 && width > 0 ? { height, width } : { height: 224, width: 224 };
   const size = { shortest_edge: Math.round(Math.max(crop_size.height, crop_size.width) / 0.875) };
   return {
+    image_processor_type: 'TimmWrapperImageProcessor',
     size,
     crop_size,
-    do_center_crop: true,
     resample: 2,
     image_mean: [0.485, 0.456, 0.406],
     image_std: [0.229, 0.224, 0.225],

@@ -88,7 +88,9 @@ async function readPipelineSpec(
     return alone(`no built-in step gives the model's inputs (${inputs.join(', ')}${more})`);
   }
   if (!found) return alone(`${id} has no ${STEP_FILES[role]}`);
-  const model = { ...survey, signature, task: settleTask(survey, signature) };
+  // An export may add labels that the library knows and the model's files lack.
+  const config = await configFinder.readObject('config.json');
+  const model = { ...survey, config, signature, task: settleTask(survey, signature) };
   checkTask(model.task, kind);
 
   const target = join(folder, memberName(name, { role }), '1', STEP_FILES[role]);

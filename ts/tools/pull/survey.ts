@@ -10,6 +10,7 @@ import { checkSettings, type ModelSettings } from './read-spec.js';
 import { readCrossEncoder, readModules } from './sentence-transformers.js';
 import type { ModelSource, SourceFile } from './source.js';
 import { findPurpose, MASKED_WORDS, type ModelPurpose, TASKS, TASKS_BY_INPUT, type Task } from './tasks.js';
+import { isTimmModel } from './transformers.js';
 
 export interface SurveyOptions {
   /** The ONNX file to pull, by path or name. */
@@ -62,10 +63,11 @@ export async function surveyModel(
   if (!onnx) checkExportable(source, settings, kind);
   // A YOLO export holds its own settings.
   const mayBeYolo = task === 'detection' && Object.keys(preprocessor).length === 0;
-  if (!onnx || !(task === 'raw' || mayBeYolo || mayBeRaw)) {
+  // The export of a timm model writes them.
+  if (onnx ? !(task === 'raw' || mayBeYolo || mayBeRaw) : !isTimmModel(config)) {
     const needed = isImage ? STEP_FILES.image : onnx && STEP_FILES.tokenizer;
     if (needed && !(await configFinder.find(needed))) {
-      const canExport = !isImage && source.findWeights(transformerFolder(modules));
+      const canExport = (!isImage || isTimmModel(config)) && source.findWeights(transformerFolder(modules));
       const fix = canExport ? 'pass --export to make one' : 'pull another copy of the model';
       throw invalid(`${id} has no ${needed}; ${fix}${onnx ? ', or pass --task=raw for the ONNX model alone' : ''}`);
     }
@@ -126,7 +128,7 @@ function checkExportable(source: ModelSource, { config, modules }: ModelSettings
     const fix = inner && !source.commit ? `pull ${posix.join(id, posix.dirname(inner))}` : 'pull a copy that has them';
     throw new NereidError('NOT_FOUND', `${id} has no model.safetensors or pytorch_model.bin to export to ONNX; ${fix}`);
   }
-  if (!config.model_type)
+  if (!config.model_type && !isTimmModel(config))
     throw invalid(`${id} has no config.json with a model_type; pull a model that transformers' save_pretrained wrote`);
   if (config.quantization_config)
     throw new NereidError('UNSUPPORTED', `${id} has quantized weights, which cannot be exported; pull its original`);

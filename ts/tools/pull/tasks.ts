@@ -2,6 +2,7 @@
 
 import { isRecord } from '../../base/rules.js';
 import type { ModulesJsonEntry } from './sentence-transformers.js';
+import { isTimmModel } from './transformers.js';
 
 export const TASKS = ['embedding', 'classification', 'entities', 'answers', 'detection', 'raw'] as const;
 
@@ -66,6 +67,7 @@ export function findPurpose(evidence: TaskEvidence): ModelPurpose {
   const architecture = String([config.architectures].flat()[0] ?? '');
   const isImage =
     /ForImageClassification/.test(architecture) ||
+    isTimmModel(config) ||
     IMAGE_TAGS.includes(tag ?? '') ||
     (Object.keys(preprocessor).length > 0 && !config.vocab_size && !config.text_config);
   const input = preprocessor.sampling_rate ? 'audio' : isImage ? 'image' : 'text';
@@ -84,7 +86,8 @@ export function findPurpose(evidence: TaskEvidence): ModelPurpose {
 }
 
 /** The architecture counts before the card's tag, since it says what the last layer is. */
-function findTask(architecture: string, { modules, tag }: TaskEvidence): Task | undefined {
+function findTask(architecture: string, { config, modules, tag }: TaskEvidence): Task | undefined {
+  if (isTimmModel(config)) return config.num_classes ? 'classification' : 'embedding';
   if (/For(Sequence|Image)Classification/.test(architecture)) return 'classification';
   if (/ForTokenClassification/.test(architecture)) return 'entities';
   // A model for tables or scanned pages takes more than a question and a text.

@@ -16,8 +16,15 @@ export function findActivation(config: JsonObject, labels: number): string {
   return config.problem_type === 'multi_label_classification' || labels === 1 ? 'sigmoid' : 'softmax';
 }
 
-/** Whether transformers builds the model's backbone with timm, as it does for the first DETR checkpoints. */
-export function usesTimm({ use_timm_backbone, backbone, backbone_config }: JsonObject): boolean {
+/** Whether the model is timm's own. Its config then holds its preprocessing, and it has no file for that. */
+export function isTimmModel({ pretrained_cfg }: JsonObject): boolean {
+  return isRecord(pretrained_cfg);
+}
+
+/** Whether transformers builds the model or its backbone with timm, as it does for the first DETR checkpoints. */
+export function usesTimm(config: JsonObject): boolean {
+  const { use_timm_backbone, backbone, backbone_config } = config;
+  if (isTimmModel(config)) return true;
   if (isRecord(backbone_config)) return backbone_config.model_type === 'timm_backbone';
   return Boolean(use_timm_backbone ?? backbone);
 }

@@ -60,6 +60,8 @@ pub struct ResizeAndCrop {
     pub filter: Filter,
     /// The size to crop to, around the centre of the resized image.
     pub crop: Option<Size>,
+    /// Whether half of an odd margin is rounded to even, as in torchvision, and not down, as in transformers.
+    pub rounds_crop: bool,
 }
 
 impl ResizeAndCrop {
@@ -75,13 +77,22 @@ impl ResizeAndCrop {
     pub(super) fn place(&self, source: Size) -> ImagePlacement {
         let resized = self.resized(source);
         let result = self.fixed_result().unwrap_or(resized);
-        let start = |result: u32, resized: u32| (i64::from(result) - i64::from(resized)) / 2;
+        let start = |result: u32, resized: u32| match result.checked_sub(resized) {
+            Some(padding) => i64::from(padding / 2),
+            None => -i64::from(self.crop_start(resized, result)),
+        };
         ImagePlacement {
             original: [source.width, source.height].map(i64::from),
             resized: [resized.width, resized.height].map(i64::from),
             corner: [start(result.width, resized.width), start(result.height, resized.height)],
             result: [result.width, result.height].map(i64::from),
         }
+    }
+
+    /// Where a crop of `kept` pixels begins, on an axis of `resized`.
+    fn crop_start(&self, resized: u32, kept: u32) -> u32 {
+        let half = f64::from(resized.saturating_sub(kept)) / 2.0;
+        (if self.rounds_crop { half.round_ties_even() } else { half }) as u32
     }
 
     pub(super) fn result_of(&self, source: Size) -> Result<Size> {
@@ -134,9 +145,15 @@ impl ResizeAndCrop {
         let source = image.size;
         let resized = self.resized(source);
         let result = self.crop.unwrap_or(resized);
-        let filter = self.filter;
-        let horizontal = AxisResize { filter, source: source.width, resized: resized.width, kept: result.width };
-        let vertical = AxisResize { filter, source: source.height, resized: resized.height, kept: result.height };
+        let axis = |source, resized, kept| AxisResize {
+            filter: self.filter,
+            source,
+            resized,
+            skipped: self.crop_start(resized, kept),
+            kept,
+        };
+        let horizontal = axis(source.width, resized.width, result.width);
+        let vertical = axis(source.height, resized.height, result.height);
         if image.is_transposed() {
             // Transposing is slow, so it waits until the image is small.
             let small = vertical.resize_width(&horizontal.resize_height(&image.decode()?)?)?;

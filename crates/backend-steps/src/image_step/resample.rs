@@ -45,11 +45,12 @@ impl Filter {
     }
 }
 
-/// Resizes one axis from `source` pixels to `resized`, and keeps the `kept` in the centre.
+/// Resizes one axis from `source` pixels to `resized`, and keeps `kept` of those after the first `skipped`.
 pub(super) struct AxisResize {
     pub(super) filter: Filter,
     pub(super) source: u32,
     pub(super) resized: u32,
+    pub(super) skipped: u32,
     pub(super) kept: u32,
 }
 
@@ -103,14 +104,14 @@ impl AxisResize {
     fn nearest(&self) -> Vec<usize> {
         let step = self.step();
         let centres = successors(Some(step / 2.0), |centre| Some(centre + step));
-        let kept = centres.skip(((self.resized - self.kept) / 2) as usize).take(self.kept as usize);
+        let kept = centres.skip(self.skipped as usize).take(self.kept as usize);
         kept.map(|at| (at as usize).min(self.source as usize - 1)).collect()
     }
 
     /// The start and length, in source pixels, of the part that is kept.
     fn kept_part(&self) -> (f64, f64) {
         let in_source = |length: u32| f64::from(length) * f64::from(self.source) / f64::from(self.resized);
-        let start = in_source((self.resized - self.kept) / 2);
+        let start = in_source(self.skipped);
         (start, in_source(self.kept).min(f64::from(self.source) - start))
     }
 }

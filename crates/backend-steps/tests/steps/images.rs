@@ -14,7 +14,7 @@ use crate::harness::{assert_floats, assert_invalid, output, run, strings};
 /// A step whose output values are the resized image's bytes.
 fn step(resize: ResizeMode, filter: Filter, crop: Option<Size>) -> ImagePreprocessStep {
     ImagePreprocessStep {
-        geometry: ResizeAndCrop { resize, filter, crop },
+        geometry: ResizeAndCrop { resize, filter, crop, rounds_crop: false },
         scale: 1.0,
         mean: [0.0; 3],
         deviation: [1.0; 3],
@@ -71,6 +71,16 @@ fn a_crop_is_centred_and_an_odd_margin_is_larger_on_the_right() {
     for filter in [Filter::Nearest, Filter::Bilinear] {
         let answer = preprocess(step(ResizeMode::None, filter, Some(size(2, 1))), &[grey_png(5, &levels)]);
         assert_floats(&answer.unwrap(), "pixel_values", &[1, 3, 1, 2], &[6.0, 7.0].repeat(3));
+    }
+}
+
+#[test]
+fn torchvision_rounds_half_of_the_margin_to_even() {
+    for (width, first) in [(3, 0.0), (5, 2.0), (7, 2.0)] {
+        let mut cropping = step(ResizeMode::None, Filter::Bilinear, Some(size(2, 1)));
+        cropping.geometry.rounds_crop = true;
+        let answer = preprocess(cropping, &[grey_png(width, &(0..width as u8).collect::<Vec<_>>())]);
+        assert_floats(&answer.unwrap(), "pixel_values", &[1, 3, 1, 2], &[first, first + 1.0].repeat(3));
     }
 }
 
