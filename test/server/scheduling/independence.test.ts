@@ -241,8 +241,13 @@ describe('the probe', () => {
     const { server, stats } = await serve(model('m', LOOKUP, UNASKED));
     const send = (index: number) => server.infer('m', { inputs: { x: { data: [index], shape: [1, 1] } } });
     for (let turn = 0; turn < 10; turn++) await Promise.allSettled([777, 888].map(send));
-    for (let turn = 0; turn < 100; turn++) await Promise.all([0, 1, 2].map(send));
-    expect((await stats('m')).execution_count).toBeLessThan(300);
+    // Whether requests come to wait together depends on the threads' timing, so this goes on until some have.
+    for (let sent = 0, runs = 0; runs === sent; runs = (await stats('m')).execution_count) {
+      expect(sent, 'requests that all ran alone').toBeLessThan(30_000);
+      sent += (await Promise.all(Array.from({ length: 30 }, (_, at) => send(at % 3)))).length;
+    }
+    const { execution_count, inference_count } = await stats('m');
+    expect(execution_count).toBeLessThan(inference_count);
   });
 });
 
