@@ -149,7 +149,7 @@ export interface TextOptions extends CallOptions {
 }
 
 export interface EmbedOptions extends TextOptions {
-  /** Keeps this many leading values of each vector, such as 256. A vector of length 1 is scaled to stay so. */
+  /** Keeps this many leading values of each vector, such as 256. A normalized vector is normalized again. */
   dimensions?: number | undefined;
 }
 

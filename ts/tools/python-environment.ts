@@ -37,7 +37,7 @@ interface CachedEnvironment {
   size: string;
 }
 
-const ONNX_TOOLS: PythonPackage[] = ['onnx', 'onnxscript', 'onnxruntime'];
+export const ONNX_TOOLS: PythonPackage[] = ['onnx', 'onnxscript', 'onnxruntime'];
 
 /** The smallest first. */
 const ENVIRONMENTS: CachedEnvironment[] = [

@@ -57,7 +57,7 @@ export const SCHEMAS = {
     { model: string, input: { oneOf: [string, array(string)] } },
     {
       encoding_format: { enum: ENCODINGS },
-      dimensions: about(count, 'Keeps this many leading values. A vector of length 1 is scaled to stay so.'),
+      dimensions: about(count, 'Keeps this many leading values. A normalized vector is normalized again.'),
       truncate: about(boolean, 'With false, a text that is too long is refused.'),
       prompt_name: string,
     },

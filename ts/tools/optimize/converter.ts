@@ -11,7 +11,7 @@ import { killGroup } from '../../base/subprocess.js';
 import { wireType } from '../../config/datatypes.js';
 import type { ModelConfig, TensorConfig } from '../../config/schema.js';
 import type { InferRequest } from '../../protocol/types.js';
-import { findPython, installPython, type PythonPackage } from '../python-environment.js';
+import { findPython, installPython, ONNX_TOOLS, type PythonPackage } from '../python-environment.js';
 import type { Conversion, SourceKind } from './candidates.js';
 import type { SourceFile } from './source-model.js';
 
@@ -51,7 +51,6 @@ interface ScriptResult extends Partial<ConvertedFile> {
   outputs?: { name: string; datatype: string; dims: number[] }[];
 }
 
-const ONNX_TOOLS: PythonPackage[] = ['onnx', 'onnxscript', 'onnxruntime'];
 const EXPORTERS: Record<SourceKind, PythonPackage[]> = {
   torchscript: ['torch'],
   torch_export: ['torch'],

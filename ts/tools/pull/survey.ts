@@ -63,7 +63,7 @@ export async function surveyModel(
   if (!onnx) checkExportable(source, settings, kind);
   // A YOLO export holds its own settings.
   const mayBeYolo = task === 'detection' && Object.keys(preprocessor).length === 0;
-  // The export of a timm model writes them.
+  // A timm model has no preprocessor file until its export writes one.
   if (onnx ? !(task === 'raw' || mayBeYolo || mayBeRaw) : !isTimmModel(config)) {
     const needed = isImage ? STEP_FILES.image : onnx && STEP_FILES.tokenizer;
     if (needed && !(await configFinder.find(needed))) {
