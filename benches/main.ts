@@ -15,6 +15,7 @@ import { toJson, toMarkdown } from './report.js';
 import { type Run, type Suite, unlessUnavailable } from './suite.js';
 import { ingest, queries } from './suites/embeddings.js';
 import { eventLoop } from './suites/event-loop.js';
+import { generation } from './suites/generation.js';
 import { gpuSuite } from './suites/gpu.js';
 import { gpuIngest } from './suites/gpu-ingest.js';
 import { bytes, connections } from './suites/growth.js';
@@ -51,6 +52,7 @@ const AIM_SUITES: Record<string, Suite> = {
 
 const CPU_SUITES: Record<string, Suite> = {
   ...AIM_SUITES,
+  generation,
   overhead,
   padding,
   peers,

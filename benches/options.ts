@@ -56,6 +56,8 @@ const FLAGS = [
     set('peers'),
   ),
   flag('triton', text('COMMAND'), 'A real tritonserver for the triton suite, in place of an estimate.', set('triton')),
+  flag('llama-server', text('PATH'), "llama.cpp's own server, for the generation suite.", set('llamaServer')),
+  flag('quantization', text('TYPE'), "The generation suite's weights, such as Q8_0.", set('quantization')),
   flag(
     'pad-buckets',
     BUCKETS,

@@ -38,6 +38,13 @@ export const HEADINGS = {
   loadLagMs: "Load's own lag ms",
   refused: 'Refused',
   refusalMaxMs: 'Refusal max ms',
+  tokensPerSecond: 'Tokens/s',
+  firstTokenP50Ms: 'First token p50 ms',
+  firstTokenP99Ms: 'First token p99 ms',
+  newPrefixMs: 'First token ms, new',
+  repeatedPrefixMs: 'First token ms, repeated',
+  prefixRatio: 'Sooner',
+  peakMegabytes: 'Peak RSS MB',
 };
 
 export type Figure = keyof typeof HEADINGS;

@@ -13,6 +13,10 @@ export interface Options extends Timing {
   peers: RegExp;
   /** The command of a real Triton, to measure in place of the estimate. */
   triton?: string;
+  /** The path of llama.cpp's own server, to compare generation with. */
+  llamaServer?: string;
+  /** The language model's weights, such as `Q8_0`, in place of 16 bits. */
+  quantization?: string;
 }
 
 export interface Run extends Options {

@@ -5,7 +5,7 @@ set -euo pipefail
 home=${XDG_CACHE_HOME:-$HOME/.cache}/nereid-dev/sdks
 packages=(
   openai@6.49.0 cohere-ai@8.1.0
-  ai@6.0.347 @ai-sdk/openai@3.0.141 @ai-sdk/cohere@3.0.63
+  zod@4.1.12 ai@6.0.347 @ai-sdk/openai@3.0.141 @ai-sdk/cohere@3.0.63
   @langchain/core@1.5.1 @langchain/openai@1.5.8 @langchain/cohere@1.1.0
 )
 

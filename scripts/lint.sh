@@ -12,7 +12,7 @@ python=$(tsx scripts/python-env.ts)/bin
 "$python/ruff" format --check
 "$python/ruff" check
 mypy() { "$python/mypy" --strict --ignore-missing-imports --cache-dir "$python/../mypy-cache" "$@"; }
-mypy --exclude python/optimize scripts benches/python examples python test/conformance
+mypy --exclude python/optimize scripts benches/python python test/conformance
 # Apart, since two modules of one run cannot both be `__main__`.
 mypy python/optimize
 

@@ -10,6 +10,7 @@ export type { ServerOptions } from './options/options.js';
 export type { Restriction } from './options/restrictions.js';
 export type { TlsOptions } from './options/tls.js';
 export type { TraceOptions } from './options/trace.js';
+export type * from './protocol/chat.js';
 export type * from './protocol/model-definition.js';
 export type * from './protocol/types.js';
 export { attachServer, createServer } from './server/create.js';

@@ -36,10 +36,13 @@ export const PATIENCE_MS = 60_000;
 const MOST_MS_INTO_BURST = 6;
 
 export function allFaults(context: SoakContext): Fault[] {
-  const { models } = context.repository;
+  const { models, languageModel } = context.repository;
   const withWorkers = models.filter(({ worker }) => worker);
   return [
     ...models.map((model) => ({ kind: 'reloads', cause: () => reload(context, model) })),
+    ...(languageModel
+      ? [{ kind: 'reloads', cause: () => context.repository.reload(languageModel, context.connections.http) }]
+      : []),
     ...withWorkers.map((model) => ({ kind: 'killed processes', cause: () => killWorker(context, model) })),
     { kind: 'ended threads', cause: () => endThread(context) },
     ...Array(3).fill({ kind: 'dropped clients', cause: () => dropClient(context) }),

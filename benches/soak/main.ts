@@ -1,7 +1,7 @@
 /** `npm run soak`. docs/reference/robustness.md has the method. */
 
 import { messageOf } from '../../ts/base/errors.js';
-import { flag } from '../../ts/options/arguments.js';
+import { flag, SWITCH } from '../../ts/options/arguments.js';
 import { alignColumns, showNumber } from '../../ts/tools/bench/text.js';
 import { Command, nereidLaunch } from '../command.js';
 import { POSITIVE, SEED, setter } from '../options.js';
@@ -11,6 +11,7 @@ import { readFlags, runProgram, scratchFolder } from '../program.js';
 import { seeded } from '../workload.js';
 import { ClientConnections, TRANSPORTS } from './connections.js';
 import { allFaults, type SoakContext } from './faults.js';
+import { languageModel } from './generation.js';
 import { findTrends, type ResourceUsage } from './growth.js';
 import { Ledger } from './ledger.js';
 import { Repository, SERVER_FLAGS } from './repository.js';
@@ -21,6 +22,7 @@ interface Options {
   seconds: number;
   rate: number;
   seed: number;
+  generates: boolean;
 }
 
 const ROUND_SECONDS = 30;
@@ -35,6 +37,7 @@ const FLAGS = [
   flag('seconds', POSITIVE, 'The same, in seconds.', set('seconds')),
   flag('rate', POSITIVE, 'Requests a second. Default: 150', set('rate')),
   flag('seed', SEED, 'Decides the requests and the faults. Default: 1', set('seed')),
+  flag('generate', SWITCH, 'With false, leaves out the language model, which is fetched once.', set('generates')),
 ];
 
 const list = (counts: Iterable<[string, number]>) =>
@@ -80,7 +83,10 @@ function judgeAnswers({ ledger: { counts, coverage, examples }, repository }: So
   console.info(`Right by model: ${list(coverage.model)}`);
   console.info(`Right by transport: ${list(coverage.transport)}`);
   const unproven = [
-    ...repository.models.map(({ name }) => name).filter((name) => !coverage.model.has(name)),
+    ...[...repository.models, repository.languageModel ?? []]
+      .flat()
+      .map(({ name }) => name)
+      .filter((name) => !coverage.model.has(name)),
     ...TRANSPORTS.filter((transport) => !coverage.transport.has(transport)),
   ];
   return [
@@ -90,9 +96,9 @@ function judgeAnswers({ ledger: { counts, coverage, examples }, repository }: So
 }
 
 await runProgram(async (args) => {
-  const options = readFlags('soak', args, FLAGS, { seconds: 30 * 60, rate: 150, seed: 1 });
+  const options = readFlags('soak', args, FLAGS, { seconds: 30 * 60, rate: 150, seed: 1, generates: true });
   needProc();
-  const repository = await Repository.write(scratchFolder());
+  const repository = await Repository.write(scratchFolder(), options.generates ? await languageModel() : undefined);
   const ports = await freePorts();
   const ledger = new Ledger();
   const server = new Command(nereidLaunch(repository.root, ports, ...SERVER_FLAGS), ports);

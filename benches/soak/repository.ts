@@ -8,8 +8,11 @@ import { runPython } from '../python.js';
 import { chain, costlyIdentity, graph, type ModelSource, parameter, writeModel, X_TO_Y } from '../synthetic.js';
 import type { Http } from './http.js';
 
-export interface Model extends ModelSource {
+export interface ModelFiles extends ModelSource {
   name: string;
+}
+
+export interface Model extends ModelFiles {
   kind?: 'sequence' | 'decoupled';
   /** The lengths that a row may have. */
   lengths: number[];
@@ -138,22 +141,25 @@ class TritonPythonModel:
 export class Repository {
   readonly root: string;
   readonly models: Model[];
+  /** It takes no tensors, so it has traffic of its own. */
+  readonly languageModel: ModelFiles | undefined;
   #revision = 0;
 
-  private constructor(root: string, models: Model[]) {
+  private constructor(root: string, models: Model[], languageModel: ModelFiles | undefined) {
     this.root = root;
     this.models = models;
+    this.languageModel = languageModel;
   }
 
-  static async write(root: string): Promise<Repository> {
+  static async write(root: string, languageModel?: ModelFiles): Promise<Repository> {
     const hasNumpy = await runPython(pythonCommand(), '-c', 'import numpy').then(
       () => true,
       () => false,
     );
     if (!hasNumpy) console.info(`Skipped the Python model: ${pythonCommand()} has no numpy.`);
     const models = hasNumpy ? [...MODELS, PYTHON] : MODELS;
-    for (const model of models) await writeModel(root, model.name, model);
-    return new Repository(root, models);
+    for (const model of languageModel ? [...models, languageModel] : models) await writeModel(root, model.name, model);
+    return new Repository(root, models, languageModel);
   }
 
   named(name: string): Model {
@@ -161,7 +167,7 @@ export class Repository {
   }
 
   /** Reloads a model. It changes the config first, since a load of an unchanged folder does nothing. */
-  async reload({ name, config }: Model, http: Http): Promise<void> {
+  async reload({ name, config }: ModelFiles, http: Http): Promise<void> {
     const revision = `revision ${++this.#revision}.`;
     const draft = join(this.root, '.draft');
     await writeFile(draft, `${config}\n${parameter('revision', revision)}`);

@@ -3,6 +3,7 @@
 import { setTimeout } from 'node:timers/promises';
 import { holdsWithin } from '../program.js';
 import { type Fault, PATIENCE_MS, type SoakContext } from './faults.js';
+import { generateText } from './generation.js';
 import { measureUsage, type ResourceUsage } from './growth.js';
 
 /** The pause after a round, in which the server sees connections close and replaced workers end. */
@@ -14,12 +15,15 @@ export async function runRound(
   seconds: number,
   rate: number,
 ): Promise<ResourceUsage> {
-  const { server, ledger, traffic, connections, below } = context;
+  const { server, repository, ledger, traffic, connections, below } = context;
   const started = performance.now();
   const length = Math.ceil(seconds * 1000);
   const over = new AbortController();
   const sleepUntil = (time: number) => setTimeout(Math.max(0, started + time - performance.now()));
-  const flowing = traffic.flow(connections, rate, over.signal);
+  const flowing = Promise.all([
+    traffic.flow(connections, rate, over.signal),
+    repository.languageModel && generateText(server.ports.http, ledger, below, over.signal),
+  ]);
   try {
     // One at a time, so that each error has one possible cause.
     for (const { at, cause } of faults.map((fault) => ({ ...fault, at: below(length) })).sort((a, b) => a.at - b.at)) {
@@ -29,7 +33,7 @@ export async function runRound(
     await sleepUntil(length);
   } finally {
     over.abort();
-    await flowing;
+    await patiently(flowing);
     await holdsWithin(PATIENCE_MS, () => ledger.openCount === 0 || server.status !== undefined);
     ledger.giveUp();
   }

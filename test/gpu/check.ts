@@ -4,7 +4,11 @@ import type { Device } from '../../benches/networks.js';
 
 /** What a GPU host need not have: a runtime that is built for CUDA, or a package of Python's. */
 export type Need =
-  'pytorch' | 'onnxruntime' | 'tensorrt' | `python:${'torch' | 'onnx' | 'onnxscript' | 'onnxruntime' | 'ctypes'}`;
+  | 'pytorch'
+  | 'onnxruntime'
+  | 'tensorrt'
+  | 'llama'
+  | `python:${'torch' | 'transformers' | 'onnx' | 'onnxscript' | 'onnxruntime' | 'ctypes'}`;
 
 export interface Check {
   name: string;

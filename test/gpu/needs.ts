@@ -5,6 +5,7 @@ import { runPython } from '../../benches/python.js';
 import { locate } from '../../ts/backends/discovery/locate.js';
 import { pythonCommand } from '../../ts/backends/discovery/python-packages.js';
 import type { RuntimeDescriptor } from '../../ts/backends/discovery/runtime.js';
+import { llamaCpp } from '../../ts/backends/llama/runtime.js';
 import { onnxruntime } from '../../ts/backends/onnx/runtime.js';
 import { tensorrt } from '../../ts/backends/tensorrt/runtime.js';
 import { pytorch } from '../../ts/backends/torch/runtime.js';
@@ -15,6 +16,8 @@ const FINDERS: Record<Need, (device: Device) => Promise<string | undefined>> = {
   onnxruntime: (device) => lackOfRuntime(onnxruntime, device),
   // It has no CPU build, so ONNX Runtime takes its place in a rehearsal.
   tensorrt: (device) => lackOfRuntime(device === 'cuda' ? tensorrt : onnxruntime, device),
+  llama: (device) => lackOfRuntime(llamaCpp, device),
+  'python:transformers': () => lackOfPackage('transformers'),
   'python:torch': () => lackOfPackage('torch'),
   'python:onnx': () => lackOfPackage('onnx'),
   'python:onnxscript': () => lackOfPackage('onnxscript'),

@@ -65,7 +65,7 @@ test.for(chosen)('%s matches its own library, and batches', async ([model, reque
 
 test.each([
   ['openai/whisper-tiny', 'speech recognition'],
-  ['distilbert/distilgpt2', 'text generation'],
+  ['google-t5/t5-small', 'text generation with an encoder'],
 ])('%s is refused by name, before its weights', async (model, task) => {
   const repository = folder();
   const { code, output } = await launch([...NEREID, 'pull', model, `--model-repository=${repository}`]).ended;

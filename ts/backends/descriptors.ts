@@ -3,6 +3,7 @@
 export { identity } from './identity/backend.js';
 export { repeat } from './identity/repeat.js';
 export { script as javascript } from './javascript/backend.js';
+export { llama } from './llama/backend.js';
 export { onnx as onnxruntime } from './onnx/backend.js';
 export { openvino } from './openvino/backend.js';
 export { python } from './python/backend.js';

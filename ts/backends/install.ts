@@ -31,6 +31,7 @@ export function describeInstallable(): string {
 export async function installRuntime(wanted: string, context: InstallOptionsWithEngine): Promise<void> {
   const [, name = '', version] = /^(.*?)(?:(?:@|==)(.+))?$/.exec(wanted.toLowerCase()) ?? [];
   const extra = EXTRAS.find((known) => known.name === name);
+  if (extra && version) throw invalid(`${name} comes in one version, so leave out '${version}'`);
   if (extra) return extra.run(context);
   const chosen = PACKAGES.find(({ pipPackage }) => pipPackage.name === name || pipPackage.aliases?.includes(name));
   if (!chosen) throw invalid(`there is no runtime '${name}' to install; ${suggest(name, INSTALLABLE)}`);

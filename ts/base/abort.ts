@@ -30,4 +30,17 @@ export function untilAborted<T>(signal: AbortSignal | undefined, work: () => Pro
   });
 }
 
+/** Runs `work` with a signal that aborts when either of two does. `AbortSignal.any` would leak on a long-lived one. */
+export async function withEitherSignal<T>(
+  callers: AbortSignal | undefined,
+  own: AbortSignal,
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  if (callers?.aborted) throw new AbortError(callers.reason);
+  const combined = new AbortController();
+  const unsubscribe = onAbort(callers, () => combined.abort(callers?.reason));
+  onAbort(own, () => combined.abort());
+  return work(combined.signal).finally(unsubscribe);
+}
+
 function nothing(): void {}

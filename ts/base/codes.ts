@@ -35,6 +35,7 @@ export const CODES = [
   'curly-quotes',
   'no-labels',
   'label-count',
+  'chat-template',
   // The config
   'syntax',
   'unknown-field',

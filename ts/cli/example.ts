@@ -11,6 +11,10 @@ export async function exampleCommand(server: Server, origin: string): Promise<st
   // A client may already have unloaded one.
   const described = await Promise.all(loaded.map(({ name }) => server.metadata(name).catch(() => [])));
   const ready = described.flat();
+  const generator = ready.find(({ platform }) => platform === 'llama');
+  if (generator)
+    return `curl ${origin}/v1/completions -d ${quote({ model: generator.name, prompt: 'Once upon a time' })}`;
+
   const size = (inputs: TensorMetadata[]) => inputs.reduce((sum, { shape }) => sum + elementCount(shape), 0);
   const small = ready.find(({ inputs }) => inputs.length > 0 && size(inputs) <= MAX_ELEMENTS);
   const url = (name: string) => `${origin}/v2/models/${encodeURIComponent(name).replaceAll("'", '%27')}`;
@@ -20,5 +24,9 @@ export async function exampleCommand(server: Server, origin: string): Promise<st
     const element = plainElement(name, datatype);
     return { name, datatype, shape: shape.map(Math.abs), data: Array(elementCount(shape)).fill(element) };
   });
-  return `curl ${url(small.name)}/infer -d '${JSON.stringify({ inputs }).replaceAll("'", '\\u0027')}'`;
+  return `curl ${url(small.name)}/infer -d ${quote({ inputs })}`;
+}
+
+function quote(body: object): string {
+  return `'${JSON.stringify(body).replaceAll("'", '\\u0027')}'`;
 }

@@ -1,12 +1,15 @@
 import { stat } from 'node:fs/promises';
 import { createContext, type ServerContext } from '../backends/context.js';
 import { describeFile, explainGraphFile, findProblem, type ModelFileProblem } from '../backends/formats.js';
+import { findGgufProblem, summarizeGguf } from '../backends/llama/gguf.js';
 import { checkOnnx, inspectFile, withinFolder } from '../backends/model-file.js';
 import { explainRefusal, isRefusal } from '../backends/tensorrt/refusal.js';
 import { describeTensorRt, tensorrt } from '../backends/tensorrt/runtime.js';
 import { invalid, messageOf, reasonOf } from '../base/errors.js';
 import { kindOf } from '../base/files.js';
-import type { ModelTensor, Signature, TensorRtPlanHeader } from '../native/addon.js';
+import { printable } from '../base/printable.js';
+import { showSize } from '../base/size.js';
+import type { GgufInspection, ModelTensor, Signature, TensorRtPlanHeader } from '../native/addon.js';
 import { describeFlags, flag, parseArguments, SWITCH } from '../options/arguments.js';
 import { resolveOptions } from '../options/options.js';
 import { withEngine } from '../server/create.js';
@@ -45,7 +48,7 @@ export async function inspect(args: readonly string[]): Promise<number> {
 
 async function describe(file: string, context: ServerContext) {
   const inspection = await inspectFile(context.engine, file);
-  const { kind, plan } = inspection;
+  const { kind, plan, gguf } = inspection;
   const problem = findProblem(inspection, 'the file');
   let contents: InspectionFindings = { problems: problem && [problem] };
   const unreadable = (error: unknown): InspectionFindings => {
@@ -57,6 +60,7 @@ async function describe(file: string, context: ServerContext) {
   if (!problem && (kind === 'openvino_ir' || kind === 'saved_model' || kind === 'graphdef'))
     contents = await engine.inspection.readGraph(file, kind).catch(unreadable);
   if (!problem && plan) contents = await readPlan(file, plan, context);
+  if (gguf) contents = readGguf(gguf);
   const tensors = (declared: ModelTensor[] | undefined) =>
     declared
       ?.filter(({ optional }) => !optional)
@@ -80,6 +84,22 @@ async function describe(file: string, context: ServerContext) {
       ...(contents.notes ?? []),
     ],
   };
+}
+
+function readGguf(gguf: GgufInspection): InspectionFindings {
+  const problem = findGgufProblem(gguf);
+  if (problem) return { problems: [problem] };
+  const { architecture, quantization, contextLength, tokenBytes } = summarizeGguf(gguf);
+  const [parts = 1] = gguf.numbers['split.count'] ?? [];
+  const weights = `${gguf.parameters.toLocaleString('en-US')} weights${quantization ? ` in ${quantization}` : ''}`;
+  const notes = [
+    `it has the architecture ${architecture}, and ${weights}${parts > 1 ? ` in this first of ${parts} parts` : ''}`,
+    `its context length is ${contextLength} tokens, whose cache takes up to ${showSize(contextLength * tokenBytes)}`,
+    gguf.texts['tokenizer.chat_template']
+      ? 'it has a chat template'
+      : 'it has no chat template, so it only completes text',
+  ];
+  return { notes: notes.map(printable) };
 }
 
 /** Reads a TensorRT plan's tensors. Failing to open it is only a note, since it may work on another machine. */

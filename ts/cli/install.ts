@@ -30,8 +30,8 @@ const FLAGS = [
 
 export const INSTALL_HELP = `Usage: nereid install RUNTIME[@VERSION]...
 
-Fetches a runtime's own package with pip into Nereid's cache: $NEREID_CACHE_DIR, or else ~/.cache/nereid.
-The bridge to PyTorch or TensorRT is compiled too, so that serving needs no compiler.
+Fetches a runtime's package, with pip or npm, into Nereid's cache: $NEREID_CACHE_DIR, or else ~/.cache/nereid.
+The bridge to PyTorch, TensorRT or llama.cpp is compiled too, so that serving needs no compiler.
 
 Runtimes:
 ${describeInstallable()}

@@ -1,7 +1,6 @@
 import { invalid } from '../base/errors.js';
 import { choice, describeFlags, type FlagValueType, flag, parseArguments, SWITCH, text } from '../options/arguments.js';
 import { repositoryToWrite } from '../repository/staging.js';
-import type { PulledModelSummary } from '../tools/pull/entry.js';
 import { planPipeline } from '../tools/pull/pipeline.js';
 import { type PullOptions, type PullResult, pullModel } from '../tools/pull/pull.js';
 import { COMPARE_MODES } from '../tools/pull/reference.js';
@@ -12,7 +11,16 @@ import { createProgressBar } from './progress.js';
 type PullFlags = Partial<
   Pick<
     PullOptions,
-    'repository' | 'revision' | 'file' | 'name' | 'task' | 'force' | 'export' | 'compare' | 'trustRemoteCode'
+    | 'repository'
+    | 'revision'
+    | 'file'
+    | 'quantization'
+    | 'name'
+    | 'task'
+    | 'force'
+    | 'export'
+    | 'compare'
+    | 'trustRemoteCode'
   >
 >;
 
@@ -30,7 +38,13 @@ function option<Key extends keyof PullFlags>(
 const FLAGS = [
   option('model-repository', 'repository', text('PATH'), 'Where to put it. By default, the one that is served.'),
   option('revision', 'revision', text('REVISION'), 'A branch, tag or commit, instead of main.'),
-  option('file', 'file', text('PATH'), 'Which ONNX file, such as model_quantized.onnx, instead of model.onnx.'),
+  option('file', 'file', text('PATH'), 'Which ONNX or GGUF file, such as model_quantized.onnx.'),
+  option(
+    'quantization',
+    'quantization',
+    text('TYPE'),
+    "A language model's weights, such as Q8_0 or Q4_K_M, instead of 16 bits.",
+  ),
   option('name', 'name', text('NAME'), 'What to call it, instead of MODEL.'),
   option(
     'task',
@@ -51,11 +65,12 @@ const FLAGS = [
 
 export const PULL_HELP = `Usage: nereid pull OWNER/MODEL [FLAGS]
        nereid pull FOLDER [FLAGS]
-       nereid pull FILE.onnx [FLAGS]
+       nereid pull FILE.onnx|FILE.gguf [FLAGS]
 
 Turns a model from Hugging Face or a folder into an entry of the repository that takes text or images, with its
 tokenizer, labels and pooling. A model with no ONNX file is exported, which takes Python, and compared with its own
-library. HF_TOKEN opens private and gated models, and HF_ENDPOINT names a mirror.
+library. A language model is taken as GGUF, or converted to it. HF_TOKEN opens private and gated models, and
+HF_ENDPOINT names a mirror.
 
 ${describeFlags(FLAGS)}`;
 
@@ -105,7 +120,11 @@ function describeComparison(comparison: PullResult['comparison']): string {
   return `compared with ${library} on ${inputs}: the largest difference is ${difference.toExponential(1)}`;
 }
 
-function exampleCall(name: string, { spec }: PulledModelSummary): string {
+function exampleCall(name: string, { spec, languageModel }: Pick<PullResult, 'spec' | 'languageModel'>): string {
+  if (languageModel?.hasChatTemplate)
+    return `curl localhost:8000/v1/chat/completions -d '{"model": "${name}", "messages": [{"role": "user", "content": "Hello"}]}'`;
+  if (languageModel)
+    return `curl localhost:8000/v1/completions -d '{"model": "${name}", "prompt": "Once upon a time"}'`;
   const url = `localhost:8000/v2/models/${name}`;
   if (!spec) return `curl ${url}`;
   const { task, preprocessing } = spec;

@@ -1,4 +1,4 @@
-import { onAbort } from '../base/abort.js';
+import { withEitherSignal } from '../base/abort.js';
 import { AbortError, codeOf, invalid, NereidError } from '../base/errors.js';
 import {
   BOOLEAN,
@@ -12,9 +12,10 @@ import {
   show,
   type ValidationRule,
 } from '../base/rules.js';
+import type { ChatChunk, ChatCompletion, ChatRequest } from '../protocol/chat.js';
 import { type CallerRequest, checkLoad, checkRequest, withShapes } from '../protocol/request.js';
 import { eagerStream, isEmpty } from '../protocol/stream.js';
-import { checkEmbed, checkImageInput, checkRerank, entryName } from '../protocol/tasks.js';
+import { checkChat, checkEmbed, checkImageInput, checkRerank, entryName } from '../protocol/tasks.js';
 import type {
   CallOptions,
   EmbedOptions,
@@ -29,6 +30,7 @@ import type {
   UnloadOptions,
   Version,
 } from '../protocol/types.js';
+import { ChatEventReader } from './chat.js';
 import { type CopiedInferRequest, decodeResponse, type JsonAndBinaryReply, prepare } from './codec.js';
 import { toBase64 } from './elements.js';
 import { HttpTransport, modelPath } from './http.js';
@@ -37,6 +39,8 @@ import { withRetries } from './retry.js';
 import { WebSocketTransport } from './socket.js';
 import { embedRemotely, type PostFn, rerankRemotely } from './tasks.js';
 import type { Abortable, Client, ClientOptions, ServerMetadata } from './types.js';
+
+const CHAT_PATH = '/v1/chat/completions';
 
 /** Validates `apiKey`. It throws its own error, since the usual one would quote the key. */
 const API_KEY: ValidationRule = [
@@ -103,16 +107,11 @@ export class RemoteClient implements Client {
   stream(model: string, request: CallerRequest, options: CallOptions = {}): AsyncIterableIterator<InferResponse> {
     return eagerStream(async (emit, stopped) => {
       const prepared = this.#prepare(model, request, options);
-      const { signal } = options;
-      const combined = new AbortController();
-      if (signal?.aborted) throw new AbortError(signal.reason);
-      const unsubscribe = onAbort(signal, () => combined.abort(signal?.reason));
-      onAbort(stopped, () => combined.abort());
       const onReply = (reply: JsonAndBinaryReply) => {
         const response = decodeResponse(reply, prepared);
         if (!isEmpty(response)) emit(response);
       };
-      await this.#infer(prepared, onReply, combined.signal).finally(unsubscribe);
+      await withEitherSignal(options.signal, stopped, (signal) => this.#infer(prepared, onReply, signal));
     });
   }
 
@@ -138,6 +137,25 @@ export class RemoteClient implements Client {
   ): Promise<RerankResult> {
     const list = checkRerank(query, documents, options);
     return this.#track(() => rerankRemotely(this.#poster(options), String(model), query, list, options));
+  }
+
+  chat(model: string, request: ChatRequest & { stream?: false }, options?: CallOptions): Promise<ChatCompletion>;
+  chat(model: string, request: ChatRequest & { stream: true }, options?: CallOptions): AsyncIterableIterator<ChatChunk>;
+  chat(model: string, request: ChatRequest & { stream?: boolean }, options: CallOptions = {}) {
+    if (!request?.stream)
+      return this.#track(async () => {
+        const body = checkChat(model, request, options);
+        return this.#poster(options)<ChatCompletion>(CHAT_PATH, body);
+      });
+    return eagerStream<ChatChunk>(async (emit, stopped) => {
+      const body = checkChat(model, request, options);
+      const reader = new ChatEventReader(emit);
+      await withEitherSignal(options.signal, stopped, (signal) => {
+        const attempt = () => this.#http.callStreamed(CHAT_PATH, body, { ...options, signal }, reader.read);
+        return this.#track(() => withRetries(this.#retries, signal, attempt));
+      });
+      reader.end();
+    });
   }
 
   async metadata(model: string, version?: Version, { signal }: Abortable = {}): Promise<ModelMetadata> {

@@ -1,6 +1,7 @@
 import { AbortError, type ErrorCode, invalid, messageOf, NereidError, QUEUE_FULL } from '../base/errors.js';
 import { parseLossless } from '../base/json.js';
 import { show } from '../base/rules.js';
+import type { CallOptions } from '../protocol/types.js';
 import { type CopiedInferRequest, decodeOrThrow, encodeRequest, type JsonAndBinaryReply, parseReply } from './codec.js';
 import { concat, encoder } from './elements.js';
 import type { Bytes, HttpRequest, HttpResponse, PlatformNetworking } from './platform.js';
@@ -71,22 +72,26 @@ export class HttpTransport {
     isIdempotent = !body,
     headers?: Record<string, string>,
   ): Promise<T> {
-    const request: HttpRequest = body
-      ? {
-          method: 'POST',
-          headers: { 'content-type': 'application/json', ...headers },
-          body: encoder.encode(JSON.stringify(body)),
-          signal,
-        }
-      : { method: 'GET', headers: {}, signal };
+    const request: HttpRequest = body ? postJson(body, signal, headers) : { method: 'GET', headers: {}, signal };
     const text = new TextDecoder().decode((await this.#send(path, request, isIdempotent)).body);
     return decodeOrThrow(() => parseLossless(text || '{}') as T);
+  }
+
+  /** Posts JSON, and passes the reply's bytes to `onData` as they arrive. */
+  async callStreamed(
+    path: string,
+    body: object,
+    { signal, traceparent }: CallOptions,
+    onData: HttpRequest['onData'],
+  ): Promise<void> {
+    await this.#send(path, { ...postJson(body, signal, traceparent ? { traceparent } : {}), onData });
   }
 
   async #send(path: string, request: HttpRequest, isIdempotent = false): Promise<HttpResponse> {
     const options = { ...request, headers: { ...this.#headers, ...request.headers } };
     const response = await this.#platform.request(this.#base + path, options).catch((cause) => {
       if (request.signal?.aborted) throw new AbortError(request.signal.reason);
+      if (cause instanceof NereidError) throw cause;
       const problem = messageOf(cause) || (cause as { code?: string }).code;
       const error = new NereidError('UNAVAILABLE', `no answer from ${this.#base}: ${problem}`, { cause });
       throw isIdempotent || this.#platform.wasNotSent(cause) ? markRetryable(error) : error;
@@ -98,6 +103,15 @@ export class HttpTransport {
       ? markRetryable(error)
       : error;
   }
+}
+
+function postJson(
+  body: object,
+  signal: AbortSignal | undefined,
+  headers: Record<string, string> | undefined,
+): HttpRequest {
+  const json = encoder.encode(JSON.stringify(body));
+  return { method: 'POST', headers: { 'content-type': 'application/json', ...headers }, body: json, signal };
 }
 
 export function toError({ status, body }: Omit<HttpResponse, 'header'>): NereidError {

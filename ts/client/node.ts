@@ -32,9 +32,12 @@ function nodePlatform(options: ClientOptions): PlatformNetworking {
   // A load may take any time, so limits are left to the caller's signal.
   const dispatcher = new Agent({ headersTimeout: 0, bodyTimeout: 0, connect: { ...tls, timeout: CONNECT_TIMEOUT_MS } });
   return {
-    async request(url, options) {
+    async request(url, { onData, ...options }) {
       const { statusCode, headers, body } = await request(url, { ...options, dispatcher });
-      return { status: statusCode, header: (name) => headers[name]?.toString(), body: await body.bytes() };
+      const isStreamed = onData && statusCode === 200;
+      if (isStreamed) for await (const bytes of body) onData(bytes);
+      const header = (name: string) => headers[name]?.toString();
+      return { status: statusCode, header, body: isStreamed ? new Uint8Array() : await body.bytes() };
     },
     wasNotSent: (error) => CONNECT_ERRORS.includes((error as NodeJS.ErrnoException).code ?? ''),
     connect(url, headers) {

@@ -9,6 +9,8 @@ export interface HttpRequest {
   headers: Record<string, string>;
   body?: Bytes | undefined;
   signal: AbortSignal | undefined;
+  /** Takes the body of a successful response as it arrives, in place of `HttpResponse.body`. It may throw. */
+  onData?: ((bytes: Uint8Array) => void) | undefined;
 }
 
 export interface HttpResponse {

@@ -12,10 +12,16 @@ export * from './exports.js';
 declare const WebSocket: new (url: string, protocols: string[]) => WebSocketLike;
 
 const WEB: Omit<PlatformNetworking, 'connect'> = {
-  async request(url, options) {
+  async request(url, { onData, ...options }) {
     const response = await fetch(url, options);
     const header = (name: string) => response.headers.get(name) ?? undefined;
-    return { status: response.status, header, body: new Uint8Array(await response.arrayBuffer()) };
+    const stream = onData && response.status === 200 ? response.body : null;
+    await stream?.pipeTo(new WritableStream({ write: onData }));
+    return {
+      status: response.status,
+      header,
+      body: new Uint8Array(stream ? new ArrayBuffer(0) : await response.arrayBuffer()),
+    };
   },
   // `fetch` does not say whether a failed request was sent.
   wasNotSent: () => false,

@@ -30,6 +30,7 @@ export function runtimeCalls(dispatcher: EngineCallDispatcher) {
     ...dispatcher.asyncMethods(
       'preload',
       'loadRuntime',
+      'quantizeGguf',
       'tensorRtVersion',
       'loadTensorRt',
       'loadTensorRtPlugins',

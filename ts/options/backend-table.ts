@@ -119,6 +119,12 @@ const ENTRIES = [
       },
     ],
   },
+  {
+    name: 'llama',
+    runtime: 'llama.cpp',
+    aliases: ['gguf', 'llamacpp', 'llama_cpp', 'llama.cpp'],
+    files: [{ name: 'model.gguf', kind: 'gguf', description: 'a GGUF model' }],
+  },
   { name: 'python', files: [{ name: 'model.py' }] },
   {
     name: 'javascript',

@@ -97,7 +97,7 @@ export class ApiKeyChecker {
   }
 }
 
-function sentKey(headers: IncomingHttpHeaders): string | undefined {
+export function sentKey(headers: IncomingHttpHeaders): string | undefined {
   const offered = headers['sec-websocket-protocol']?.split(',').map((protocol) => protocol.trim());
   const encoded = offered?.find((protocol) => protocol.startsWith(KEY_PROTOCOL))?.slice(KEY_PROTOCOL.length);
   return (

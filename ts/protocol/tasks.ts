@@ -1,7 +1,7 @@
-/** Validates the arguments of `embed` and `rerank`, for the library and the client alike. */
+/** Validates the arguments of `embed`, `rerank` and `chat`, for the library and the client alike. */
 
 import { BadParameter, invalid } from '../base/errors.js';
-import { BOOLEAN, checkOptions, integer, STRING, show, type ValidationRule } from '../base/rules.js';
+import { BOOLEAN, checkOptions, integer, isRecord, STRING, show, type ValidationRule } from '../base/rules.js';
 import { copyElements, toElements } from './plain-input.js';
 import { CALL_RULES } from './request.js';
 import type { EmbedOptions, PlainElement, RerankOptions, TensorMetadata } from './types.js';
@@ -33,6 +33,13 @@ export function checkRerank(query: unknown, documents: unknown, options: RerankO
   const copy = Array.isArray(documents) ? [...documents] : undefined;
   if (!copy?.every(STRING[1])) throw invalid(`rerank takes a list of strings as its documents, got ${show(documents)}`);
   return copy;
+}
+
+/** Validates the arguments of `chat`, and returns the body of its request as a copy. */
+export function checkChat(model: string, request: unknown, options: unknown): Record<string, unknown> {
+  checkOptions(options, CALL_RULES, 'the options of chat');
+  if (!isRecord(request)) throw invalid(`chat takes an object with 'messages', got ${show(request)}`);
+  return JSON.parse(JSON.stringify({ ...request, model: String(model) }));
 }
 
 /** Refuses to embed bytes with a model of texts, which would read them as text. */

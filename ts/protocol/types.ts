@@ -20,6 +20,8 @@ export interface TensorData {
 }
 
 /** A tensor's element type, by its name in the v2 protocol. */
+import type { ChatChunk, ChatCompletion, ChatRequest } from './chat.js';
+
 export type DataType = keyof TensorData;
 
 /** An output tensor, in row-major order and with its own memory. Checking `datatype` narrows `data`. */
@@ -197,6 +199,18 @@ export interface Inference<Models extends ModelsTypes = AnyModels> {
     documents: readonly string[],
     options?: RerankOptions,
   ): Promise<RerankResult>;
+  /** Answers a conversation with a language model. The request and the reply are those of OpenAI's API. */
+  chat(
+    model: keyof Models & string,
+    request: ChatRequest & { stream?: false },
+    options?: CallOptions,
+  ): Promise<ChatCompletion>;
+  /** With `stream: true`, yields the answer as it is generated. Leaving the loop cancels it. */
+  chat(
+    model: keyof Models & string,
+    request: ChatRequest & { stream: true },
+    options?: CallOptions,
+  ): AsyncIterableIterator<ChatChunk>;
   metadata(model: string, version?: Version): Promise<ModelMetadata>;
 }
 

@@ -3,15 +3,18 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HttpApi } from '../api/http/api.js';
 import { WebSocketApi } from '../api/ws/api.js';
-import { untilAborted } from '../base/abort.js';
+import { untilAborted, withEitherSignal } from '../base/abort.js';
 import { closed } from '../base/errors.js';
 import { type Logger, SILENT } from '../base/logger.js';
 import { checkOptions, NUMBER } from '../base/rules.js';
 import type { Engine } from '../native/engine.js';
 import { InProcessInference } from '../native/local-inference.js';
 import type { ListenOptions } from '../options/listen.js';
-import { checkEmbed, checkRerank } from '../protocol/tasks.js';
+import type { ChatChunk, ChatCompletion, ChatRequest } from '../protocol/chat.js';
+import { eagerStream } from '../protocol/stream.js';
+import { checkChat, checkEmbed, checkRerank } from '../protocol/tasks.js';
 import type {
+  CallOptions,
   EmbedOptions,
   EmbedResult,
   ModelMetadata,
@@ -21,6 +24,7 @@ import type {
   TensorMetadata,
   Version,
 } from '../protocol/types.js';
+import { completeChat, streamChat } from '../service/chat/chat.js';
 import { AccessPolicy } from '../service/policy.js';
 import { ProtocolService } from '../service/service.js';
 import { embed } from '../service/tasks/embed.js';
@@ -49,7 +53,7 @@ export class FrontEndServer extends InProcessInference implements AttachedServer
   readonly #logger: Logger;
   readonly #sockets: WebSocketApi;
   readonly #endpoints = new Set<DrainableEndpoint>();
-  /** The calls of `embed` and `rerank` in flight. One may make several requests, so a close waits for the whole call. */
+  /** The calls of `embed`, `rerank` and `chat` in flight. One may make several requests, so a close waits for the whole call. */
   readonly #tasks = new Set<Promise<unknown>>();
   #closed: Promise<void> | undefined;
 
@@ -85,6 +89,28 @@ export class FrontEndServer extends InProcessInference implements AttachedServer
   ): Promise<RerankResult> {
     const list = checkRerank(query, documents, options);
     return this.#runTask(options.signal, () => rerank(this.#service, String(model), query, list, options));
+  }
+
+  chat(model: string, request: ChatRequest & { stream?: false }, options?: CallOptions): Promise<ChatCompletion>;
+  chat(model: string, request: ChatRequest & { stream: true }, options?: CallOptions): AsyncIterableIterator<ChatChunk>;
+  chat(model: string, request: ChatRequest & { stream?: boolean }, options: CallOptions = {}) {
+    return request?.stream ? this.#streamChat(model, request, options) : this.#completeChat(model, request, options);
+  }
+
+  async #completeChat(model: string, request: ChatRequest, options: CallOptions): Promise<ChatCompletion> {
+    const body = checkChat(model, request, options);
+    return this.#runTask(options.signal, () => completeChat(this.#service, body, options));
+  }
+
+  #streamChat(model: string, request: ChatRequest, options: CallOptions): AsyncIterableIterator<ChatChunk> {
+    return eagerStream(async (emit, left) => {
+      const body = checkChat(model, request, options);
+      if (this.isClosed) throw closed();
+      await withEitherSignal(options.signal, left, async (signal) => {
+        for await (const chunk of streamChat(this.#service, body, { ...options, signal }))
+          await untilAborted(signal, () => new Promise<void>((onTaken) => emit(chunk, onTaken)));
+      });
+    });
   }
 
   #runTask<T>(signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T> {

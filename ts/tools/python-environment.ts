@@ -18,6 +18,7 @@ const VERSIONS = {
   transformers: '5.27',
   pillow: '13.0',
   'sentence-transformers': '6.3',
+  sentencepiece: '0.2',
   timm: '1.0',
   torchvision: '0.26',
   onnx: '1.24',
@@ -45,7 +46,16 @@ const ENVIRONMENTS: CachedEnvironment[] = [
   { name: 'tensorflow', packages: ['tensorflow', 'tf2onnx', ...ONNX_TOOLS], size: 'about 2.5 GB on disk' },
   {
     name: 'torch',
-    packages: ['torch', 'transformers', 'pillow', 'sentence-transformers', 'timm', 'torchvision', ...ONNX_TOOLS],
+    packages: [
+      'torch',
+      'transformers',
+      'pillow',
+      'sentence-transformers',
+      'sentencepiece',
+      'timm',
+      'torchvision',
+      ...ONNX_TOOLS,
+    ],
     // On Linux, PyPI's torch brings NVIDIA's libraries.
     size: process.platform === 'linux' ? 'about 3 GB to download and 5 GB on disk' : 'about 1 GB',
   },

@@ -7,12 +7,19 @@ use nereid_status::{Error, Result};
 use nereid_tensor::Tensor;
 use nereid_wire::{Parameters, RequestContext};
 
+use crate::SharedGenerationStats;
+
 /// An instance that takes requests one by one. The engine calls it from one dedicated thread, and drops it only when
 /// all its tasks have ended.
 pub trait RequestHandler: Send {
     /// Starts the tasks, and returns when the instance can take the next batch. The tasks may end before that or later,
     /// on any thread.
     fn handle(&mut self, tasks: Vec<RequestTask>);
+
+    /// The instance's counts of tokens, if it generates text.
+    fn generation_stats(&self) -> Option<SharedGenerationStats> {
+        None
+    }
 }
 
 /// One request, with its own batch axis if the model has one.
@@ -46,6 +53,7 @@ pub trait ResponseRecipient: Send {
         self.finish(Err(error));
     }
     fn on_cancel(&self, hook: CancelCallback);
+    fn record_first_token(&self) {}
 }
 
 /// Sends a task's responses, and ends the task exactly once: dropping it unused reports a failure. Hold no lock while
@@ -74,6 +82,11 @@ impl ResponseSender {
         if let Some(recipient) = self.0.take() {
             recipient.fail_with_batch(error);
         }
+    }
+
+    /// Notes for the metrics that a language model has sampled the first token, which it may not send until later.
+    pub fn record_first_token(&self) {
+        self.0.iter().for_each(|recipient| recipient.record_first_token());
     }
 
     /// `hook` runs on any thread if the caller leaves, at once if it has. The task must still be finished.

@@ -14,6 +14,7 @@ mod c_api;
 mod cores;
 pub mod exit;
 mod fixed_batch;
+mod generation_stats;
 mod handler;
 mod handler_as_instance;
 mod hang;
@@ -38,6 +39,7 @@ pub use blocking::{BlockingInstance, BlockingModel};
 pub use c_api::{OwnedHandle, RuntimeLibraryCell, c_path, c_string};
 pub use cores::{CpuBatchCountGuard, core_count, core_share, divide_resources, running_batch_count};
 pub use fixed_batch::FixedBatchAdapter;
+pub use generation_stats::{GenerationStats, SharedGenerationStats};
 pub use handler::{
     CancelCallback, RequestHandler, RequestTask, ResponseReceipt, ResponseRecipient, ResponseSender, TaskResponse,
 };

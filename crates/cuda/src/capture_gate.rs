@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nereid_backend::{
     Batch, BatchResultSender, ConfiguredTensors, Instance, ModelInstances, OpenedModel, RequestHandler, RequestTask,
-    ShapePreference, Signature,
+    ShapePreference, SharedGenerationStats, Signature,
 };
 use nereid_status::Result;
 use parking_lot::{Condvar, Mutex};
@@ -89,6 +89,10 @@ impl OpenedModel for PauseCaptureOnDrop<dyn OpenedModel> {
 impl RequestHandler for PauseCaptureOnDrop<dyn RequestHandler> {
     fn handle(&mut self, tasks: Vec<RequestTask>) {
         self.0.as_mut().expect(HELD).handle(tasks);
+    }
+
+    fn generation_stats(&self) -> Option<SharedGenerationStats> {
+        self.0.as_ref().expect(HELD).generation_stats()
     }
 }
 

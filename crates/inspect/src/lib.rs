@@ -5,6 +5,7 @@
 
 mod batch_axis;
 mod division_traps;
+mod gguf;
 mod graph;
 mod graphdef;
 mod graphdef_rows;
@@ -24,6 +25,7 @@ use std::io::{self, Read, Seek};
 
 use serde::{Deserialize, Serialize};
 
+pub use gguf::GgufHeader;
 pub use graph::OnnxGraph;
 pub use graphdef::GraphDefWithBytes;
 pub use onnx_summary::OnnxSummary;
@@ -53,6 +55,7 @@ pub enum FileFormat {
     GraphDef,
     #[serde(rename = "tflite")]
     TfLite,
+    Gguf,
     Keras,
     Safetensors,
     GitLfsPointer,
@@ -67,6 +70,7 @@ pub enum FileFormat {
 pub struct FileHeaderInspection {
     pub kind: FileFormat,
     pub plan: Option<EnginePlanHeader>,
+    pub gguf: Option<GgufHeader>,
     /// Whether this is a TorchScript archive that Torch-TensorRT wrote.
     pub embeds_tensorrt: bool,
     /// What is wrong with the file, if it is a damaged file of its kind.
@@ -75,7 +79,7 @@ pub struct FileHeaderInspection {
 
 impl From<FileFormat> for FileHeaderInspection {
     fn from(kind: FileFormat) -> Self {
-        Self { kind, plan: None, embeds_tensorrt: false, damage: None }
+        Self { kind, plan: None, gguf: None, embeds_tensorrt: false, damage: None }
     }
 }
 
@@ -98,6 +102,7 @@ pub fn inspect(file: impl Read + Seek) -> io::Result<FileHeaderInspection> {
     let is_page = [&b"<!doctype html"[..], b"<html", b"<head", b"<?xml"].iter().any(|start| text.starts_with(start));
     Ok(match &head[..] {
         [] => FileFormat::Empty.into(),
+        [b'G', b'G', b'U', b'F', ..] => inspect_gguf(source)?,
         [b'P', b'K', 3, 4, ..] => torch::inspect_zip(source.into_inner()),
         // Safetensors starts with a 64-bit length below 4 GiB, and then JSON.
         [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => FileFormat::Safetensors.into(),
@@ -116,4 +121,15 @@ pub fn inspect(file: impl Read + Seek) -> io::Result<FileHeaderInspection> {
             None => onnx::inspect(&mut source)?.unwrap_or_else(|| FileFormat::Unknown.into()),
         },
     })
+}
+
+fn inspect_gguf(source: FileRangeReader<impl Read + Seek>) -> io::Result<FileHeaderInspection> {
+    let size = source.size;
+    match GgufHeader::read(source.into_inner(), size) {
+        Ok(header) => Ok(FileHeaderInspection { gguf: Some(header), ..FileFormat::Gguf.into() }),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            Ok(FileHeaderInspection::damaged(FileFormat::Gguf, error.to_string()))
+        }
+        Err(error) => Err(error),
+    }
 }

@@ -72,6 +72,12 @@ impl EngineHandle {
         })
     }
 
+    /// Quantizes a GGUF file with llama.cpp, which must be loaded. `quantization` is a name such as `Q4_K_M`.
+    #[napi(catch_unwind)]
+    pub fn quantize_gguf(&mut self, from: String, to: String, quantization: String) -> AsyncCallTicket<()> {
+        self.spawn(move |_| nereid_backend_llama::quantize(Path::new(&from), Path::new(&to), &quantization))
+    }
+
     #[napi(catch_unwind)]
     pub fn open_ensemble(&self) -> StagedModel {
         StagedModel::ensemble(self.engine().map(|engine| Arc::downgrade(&***engine)).unwrap_or_default())

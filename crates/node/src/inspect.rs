@@ -6,7 +6,7 @@ use std::path::Path;
 
 use napi_derive::napi;
 use nereid_inspect::{
-    EnginePlanHeader, EnginePlanLayout, FileFormat, GraphDefWithBytes, IrSummary, OnnxGraph, OnnxSummary,
+    EnginePlanHeader, EnginePlanLayout, FileFormat, GgufHeader, GraphDefWithBytes, IrSummary, OnnxGraph, OnnxSummary,
     SavedModelProto, inspect,
 };
 use nereid_status::Error;
@@ -19,10 +19,11 @@ use crate::ticket::AsyncCallTicket;
 #[napi(object, object_from_js = false)]
 pub struct Inspection {
     #[napi(
-        ts_type = "'tensorrt_plan' | 'onnx' | 'torchscript' | 'aoti_package' | 'torch_export' | 'torch_checkpoint' | 'openvino_ir' | 'saved_model' | 'graphdef' | 'tflite' | 'keras' | 'safetensors' | 'git_lfs_pointer' | 'html' | 'archive' | 'empty' | 'unknown'"
+        ts_type = "'tensorrt_plan' | 'onnx' | 'torchscript' | 'aoti_package' | 'torch_export' | 'torch_checkpoint' | 'openvino_ir' | 'saved_model' | 'graphdef' | 'tflite' | 'gguf' | 'keras' | 'safetensors' | 'git_lfs_pointer' | 'html' | 'archive' | 'empty' | 'unknown'"
     )]
     pub kind: String,
     pub plan: Option<TensorRtPlanHeader>,
+    pub gguf: Option<GgufInspection>,
     pub embeds_tensor_rt: bool,
     pub damage: Option<String>,
     /// What the graph of an undamaged ONNX file holds. Absent if the graph cannot be read.
@@ -38,6 +39,15 @@ pub struct TensorRtPlanHeader {
     pub serialization_version: Option<u32>,
     pub compute_capability: Option<String>,
     pub stated_size: Option<f64>,
+}
+
+/// As `nereid_inspect::GgufHeader`.
+#[napi(object, object_from_js = false)]
+pub struct GgufInspection {
+    pub texts: HashMap<String, String>,
+    pub numbers: HashMap<String, Vec<f64>>,
+    pub special_tokens: HashMap<String, String>,
+    pub parameters: f64,
 }
 
 #[napi(object, object_from_js = false)]
@@ -95,6 +105,7 @@ impl EngineHandle {
                 kind: format_name(found.kind),
                 onnx: is_whole_onnx.then(|| read_onnx(Path::new(&file))).flatten(),
                 plan: found.plan.map(plan),
+                gguf: found.gguf.map(gguf),
                 embeds_tensor_rt: found.embeds_tensorrt,
                 damage: found.damage,
             })
@@ -118,6 +129,15 @@ fn read_onnx(file: &Path) -> Option<OnnxInspection> {
 
 fn format_name(format: FileFormat) -> String {
     serde_json::to_value(format).and_then(serde_json::from_value).expect("a format serializes as its name")
+}
+
+fn gguf(header: GgufHeader) -> GgufInspection {
+    GgufInspection {
+        texts: header.texts.into_iter().collect(),
+        numbers: header.numbers.into_iter().collect(),
+        special_tokens: header.special_tokens.into_iter().map(|(id, text)| (id.to_string(), text)).collect(),
+        parameters: header.parameters as f64,
+    }
 }
 
 fn plan(header: EnginePlanHeader) -> TensorRtPlanHeader {

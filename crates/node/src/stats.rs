@@ -36,6 +36,25 @@ pub struct ModelStats {
     /// The times of recent requests, if quantiles were asked for and the model keeps samples.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recent: Option<DurationQuantiles>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<GenerationStats>,
+}
+
+/// As `nereid_backend::GenerationStats`, with the times to the first token.
+#[napi(object, object_from_js = false, object_to_js = false)]
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct GenerationStats {
+    pub prompt_tokens: f64,
+    pub reused_tokens: f64,
+    pub generated_tokens: f64,
+    pub preemptions: f64,
+    pub running_sequences: f64,
+    pub cache_tokens: f64,
+    pub active_cache_tokens: f64,
+    pub idle_cache_tokens: f64,
+    pub first_token: CountAndDuration,
+    pub first_token_time: HistogramSnapshot,
 }
 
 #[napi(object, object_from_js = false, object_to_js = false)]
@@ -156,6 +175,18 @@ impl ModelStats {
             cache_hit: stats.cache_hit.into(),
             cache_miss: stats.cache_miss.into(),
             recent: quantiles.filter(|_| plan.metrics.keeps_samples).map(|at| DurationQuantiles::of(&stats, at)),
+            generation: model.generation_stats().map(|counts| GenerationStats {
+                prompt_tokens: counts.prompt_tokens as f64,
+                reused_tokens: counts.reused_tokens as f64,
+                generated_tokens: counts.generated_tokens as f64,
+                preemptions: counts.preemptions as f64,
+                running_sequences: counts.running_sequences as f64,
+                cache_tokens: counts.cache_tokens as f64,
+                active_cache_tokens: counts.active_cache_tokens as f64,
+                idle_cache_tokens: counts.idle_cache_tokens as f64,
+                first_token: stats.first_token.into(),
+                first_token_time: stats.first_token_time.into(),
+            }),
             batches: stats.batches.into_iter().map(batch).collect(),
             latency: stats.latency.into(),
             queue_time: stats.queue_time.into(),

@@ -1,6 +1,7 @@
 import type { Check } from '../check.js';
 import { loadDuringCapture, uncapturable } from './captures.js';
 import { cudaSharedMemory, metrics } from './extensions.js';
+import { generation } from './generation.js';
 import { graphBudget, poolOverflow, unload } from './memory.js';
 import { network } from './networks.js';
 import { optimizedEngines } from './optimize.js';
@@ -21,6 +22,7 @@ export const CHECKS: Check[] = [
   builtEngine('bert_base'),
   network('upscaler', 'aoti'),
   readyPlan,
+  generation,
   optimizedEngines,
   loadDuringCapture('pytorch'),
   loadDuringCapture('onnxruntime'),

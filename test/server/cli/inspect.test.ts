@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
+import { gguf } from '../../support/gguf.js';
 import { onnx, scale } from '../../support/onnx.js';
 import { plan, TORCH_TENSORRT, TORCHSCRIPT, withJsonPrefix, zip } from '../../support/plans.js';
 import { launch, NEREID } from '../../support/process.js';
@@ -26,11 +27,29 @@ const UNSERVABLE = [
   ['archive', gzipSync(plan()), 'unpack it'],
   ['archive', TORCHSCRIPT.subarray(0, 60), 'again'],
   ['empty', '', 'again'],
+  ['gguf', gguf({}).subarray(0, -1), 'again'],
+  ['gguf', gguf({ 'general.name': 'a' }).subarray(0, 40), 'again'],
   ['tensorrt_plan', plan().subarray(0, 100), 'again'],
   ['onnx', scale(1).subarray(0, 50), 'again'],
 ] as const;
 
 describe('nereid inspect', () => {
+  test("a GGUF file's model, and the size of its cache", async () => {
+    const sizes = { context_length: 1000, block_count: 10, embedding_length: 512, 'attention.head_count': 8 };
+    const own = Object.entries({ ...sizes, 'attention.head_count_kv': [0, 4] }).map(([key, value]) => [
+      `x.${key}`,
+      value,
+    ]);
+    const { code, output } = await inspect(
+      gguf({ 'general.architecture': 'x', 'general.file_type': 7, ...Object.fromEntries(own) }),
+    );
+    // 1000 tokens, 5 layers with 4 heads of 64, keys and values, in 2 bytes.
+    expect([code, output]).toEqual([
+      0,
+      expect.stringMatching(/128 weights in Q8_0.*1000 tokens.* 5\.1 MB.*no chat template/s),
+    ]);
+  });
+
   test.each([
     [
       plan(undefined, { version: [10, 5, 0, 18] }),

@@ -3,10 +3,11 @@
 import { randomUUID } from 'node:crypto';
 import { BadParameter, messageOf } from '../../base/errors.js';
 import { BOOLEAN, integer, isRecord, STRING, show, type ValidationRule } from '../../base/rules.js';
+import { readMember, readModelName } from '../../service/members.js';
 import type { ProtocolService } from '../../service/service.js';
 import { findTokenLimit, rerank } from '../../service/tasks/rerank.js';
 import type { RouteHandlerContext } from '../http/call.js';
-import { checkSpelling, readMember, readModelName, readRowOptions } from '../http/members.js';
+import { checkSpelling, readRowOptions } from '../http/members.js';
 
 const REQUIRED_MEMBERS = ['model', 'query', 'documents'];
 const SIGNIFICANT_MEMBERS = [

@@ -2,7 +2,7 @@
 
 import { invalid, NereidError } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
-import { PERMISSIONS, type Permission } from '../../options/keys.js';
+import { PERMISSIONS, type Permission, sentKey } from '../../options/keys.js';
 import { type ApiGroup, checkRestrictions } from '../../options/restrictions.js';
 import type { AccessPolicy, RemoteControlApiName } from '../../service/policy.js';
 import type { ProtocolService } from '../../service/service.js';
@@ -11,6 +11,7 @@ import { LEGACY_ROOT, LEGACY_ROUTES, type LegacyRoute } from '../trtis/routes.js
 import { SOCKET_PATH } from '../ws/api.js';
 import { readBytes, readObject } from './body.js';
 import { RequestBodyLimiter } from './body-meter.js';
+import { EventStream, ServerSentEventWriter } from './events.js';
 import { handleInfer, V2_FRAMING } from './infer.js';
 import type { HttpRequest, HttpResponse } from './messages.js';
 import { describeApi } from './openapi.js';
@@ -127,13 +128,32 @@ export class HttpApi {
       return;
     }
     const signal = disconnectSignal(response);
-    const call = { service, model, version, signal, traceparent, requireRemoteControl: this.#requireRemoteControl };
+    const apiKey = service.keys.rules.has('inference') ? sentKey(headers) : undefined;
+    const call = {
+      service,
+      model,
+      version,
+      signal,
+      traceparent,
+      apiKey,
+      requireRemoteControl: this.#requireRemoteControl,
+    };
     Promise.resolve(
       route.method === 'POST' ? readObject(request, RequestBodyLimiter.until(response, service), service.engine) : {},
     )
       .then((body) => route.answer({ ...call, region: decodeName(parts.region), body }))
-      .then((reply) => sendJson(response, 200, reply ?? ''))
+      .then((reply) =>
+        reply instanceof EventStream ? this.#sendEvents(response, reply, route) : sendJson(response, 200, reply ?? ''),
+      )
       .catch((error) => this.#fail(request, response, error, route));
+  }
+
+  async #sendEvents(response: HttpResponse, { model, values }: EventStream, route: Route): Promise<void> {
+    const writer = new ServerSentEventWriter(response, this.#service.engine, model);
+    await writer.writeAll(values).catch((error) => {
+      this.#logIfUnexpected(error);
+      writer.fail(error, route.errorFormat?.describe);
+    });
   }
 
   #serveLegacy(request: HttpRequest, response: HttpResponse, route: LegacyRoute, parts: PathParams): void {
@@ -219,10 +239,14 @@ export class HttpApi {
   }
 
   #fail(request: HttpRequest, response: HttpResponse, error: unknown, route: Route | LegacyRoute): void {
-    if (!(error instanceof NereidError || error instanceof HttpError))
-      this.#logger.error(String((error as Error).stack));
+    this.#logIfUnexpected(error);
     if ('apis' in route) this.#failLegacy(request, response, error);
     else sendError(response, error, route.errorFormat?.describe);
+  }
+
+  #logIfUnexpected(error: unknown): void {
+    if (!(error instanceof NereidError || error instanceof HttpError))
+      this.#logger.error(String((error as Error).stack));
   }
 
   #failLegacy(request: HttpRequest, response: HttpResponse, error: unknown): void {

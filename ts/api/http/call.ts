@@ -14,6 +14,8 @@ export interface RouteHandlerContext {
   /** Aborts if the client disconnects. */
   signal: AbortSignal;
   traceparent: string | undefined;
+  /** The caller's key, if the server checks keys. */
+  apiKey: string | undefined;
   /** Throws unless the caller may upload to `api`, or change its settings. */
   requireRemoteControl(api: RemoteControlApiName): void;
 }

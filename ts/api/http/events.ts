@@ -5,7 +5,7 @@ import type { EncodedReply } from '../../native/addon.js';
 import type { Engine } from '../../native/engine.js';
 import { ReplyReader } from '../../native/reply-reader.js';
 import type { HttpResponse } from './messages.js';
-import { sendError } from './reply.js';
+import { type ErrorDescriber, errorReply, sendError } from './reply.js';
 import { SlowReaderGuard } from './stalls.js';
 
 const HEADERS = {
@@ -15,13 +15,27 @@ const HEADERS = {
   'X-Accel-Buffering': 'no',
 };
 
+const DONE = Buffer.from('data: [DONE]\n\n');
+
+/** A route's answer that is sent as one event for each value, and then `[DONE]`, as OpenAI does. */
+export class EventStream {
+  readonly model: string;
+  readonly values: AsyncIterable<object>;
+
+  constructor(model: string, values: AsyncIterable<object>) {
+    this.model = model;
+    this.values = values;
+  }
+}
+
 /** Writes a model's streamed responses to an HTTP response, as server-sent events. */
 export class ServerSentEventWriter {
   readonly #response: HttpResponse;
   readonly #watch: SlowReaderGuard;
-  /** The events that have not been written, which count as unread until they are released. */
-  readonly #unwritten = new Set<ReplyReader>();
+  /** For each event that has not been written, what to call once it has been, or never will be. */
+  readonly #unwritten = new Set<() => void>();
   #isOver = false;
+  #isClosed = false;
 
   constructor(response: HttpResponse, engine: Engine, model: string) {
     this.#response = response;
@@ -30,31 +44,62 @@ export class ServerSentEventWriter {
       drop: () => response.destroy(),
     });
     response.on('close', () => {
+      this.#isClosed = true;
       this.#watch.stop();
-      for (const body of this.#unwritten) body.release();
+      for (const release of this.#unwritten) release();
       this.#unwritten.clear();
     });
   }
 
+  /** Writes an event that the engine has encoded. It counts as unread until then. */
   write(reply: EncodedReply, onWritten?: () => void): void {
     const body = new ReplyReader(reply);
-    const event = body.copyAll();
+    this.#write(body.copyAll(), () => body.release(), onWritten);
+  }
+
+  end(error: NereidError | undefined, last: EncodedReply): void {
+    if (error) this.fail(error);
+    else this.#finish(() => this.write(last));
+  }
+
+  /** Writes each value once the one before it has left, so that a slow reader's backlog stays in the engine's budget. */
+  async writeAll(values: AsyncIterable<object>): Promise<void> {
+    for await (const value of values) await new Promise<void>((resolve) => this.#write(toEvent(value), resolve));
+    this.#finish(() => this.#write(DONE, () => {}));
+  }
+
+  fail(error: unknown, describe?: ErrorDescriber): void {
+    const response = this.#response;
+    this.#finish(() =>
+      response.headersSent
+        ? response.write(toEvent(errorReply(error, describe).body))
+        : sendError(response, error, describe),
+    );
+  }
+
+  #finish(writeLast: () => void): void {
+    this.#isOver = true;
+    writeLast();
+    this.#response.end();
+  }
+
+  #write(event: Buffer, release: () => void, onWritten?: () => void): void {
+    if (this.#isClosed) {
+      release();
+      return;
+    }
     if (!this.#response.headersSent) this.#response.writeHead(200, HEADERS);
-    this.#unwritten.add(body);
+    this.#unwritten.add(release);
     this.#watch.addUnsent(event.length);
     this.#response.write(event, () => {
-      this.#unwritten.delete(body);
-      body.release();
+      this.#unwritten.delete(release);
+      release();
       this.#watch.addSent(event.length);
       onWritten?.();
     });
   }
+}
 
-  end(error: NereidError | undefined, last: EncodedReply): void {
-    this.#isOver = true;
-    if (!error) this.write(last);
-    else if (this.#response.headersSent) this.#response.write(`data: ${JSON.stringify({ error: error.message })}\n\n`);
-    else sendError(this.#response, error);
-    this.#response.end();
-  }
+function toEvent(value: object): Buffer {
+  return Buffer.from(`data: ${JSON.stringify(value)}\n\n`);
 }

@@ -1,25 +1,11 @@
-/** Reads the members of a JSON body, for the routes that follow another vendor's API. */
+/** What the routes for embeddings and reranking share in reading their bodies. */
 
 import { BadParameter } from '../../base/errors.js';
-import { BOOLEAN, STRING, show, type ValidationRule } from '../../base/rules.js';
+import { BOOLEAN, STRING, show } from '../../base/rules.js';
 import { nearest } from '../../base/suggest.js';
+import { type JsonBody, readMember } from '../../service/members.js';
 import type { RowOptions } from '../../service/tasks/rows.js';
 import type { RouteHandlerContext } from './call.js';
-
-type Body = RouteHandlerContext['body'];
-
-/** Reads and checks an optional member. Null counts as absent, since clients send it for what they leave out. */
-export function readMember<T>(body: Body, key: string, [wanted, accepts]: ValidationRule): T | undefined {
-  const value = body[key] ?? undefined;
-  if (value === undefined || accepts(value)) return value as T | undefined;
-  throw new BadParameter(key, `'${key}' takes ${wanted}, got ${show(value)}`);
-}
-
-export function readModelName(body: Body): string {
-  const model = readMember<string>(body, 'model', STRING);
-  if (!model) throw new BadParameter('model', "'model' is missing; name an entry of the repository");
-  return model;
-}
 
 export function readRowOptions({ body, signal, traceparent }: RouteHandlerContext): RowOptions {
   const truncate = readMember<boolean>(body, 'truncate', BOOLEAN);
@@ -30,7 +16,7 @@ export function readRowOptions({ body, signal, traceparent }: RouteHandlerContex
  * Refuses a likely misspelling of a `significant` member, which is one that changes the answer. The `required` members
  * need no check, and any other member is ignored.
  */
-export function checkSpelling(body: Body, required: readonly string[], significant: readonly string[]): void {
+export function checkSpelling(body: JsonBody, required: readonly string[], significant: readonly string[]): void {
   for (const key in body) {
     if (body[key] === null || required.includes(key) || significant.includes(key)) continue;
     // Other servers have `prompt`, `truncation_direction` and `truncate_prompt_tokens`.

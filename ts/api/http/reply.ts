@@ -42,11 +42,15 @@ export function sendJson(response: HttpResponse, status: number, body: NonNullab
   response.writeHead(status, { ...headers, ...STATUS_HEADERS[status] }).end(text);
 }
 
-export function sendError(
-  response: HttpResponse,
-  error: unknown,
-  describe?: (error: unknown, status: number) => object,
-): void {
+/** Makes the body of an error response, for a protocol that has its own format. */
+export type ErrorDescriber = (error: unknown, status: number) => object;
+
+export function errorReply(error: unknown, describe?: ErrorDescriber): { status: number; body: object } {
   const { status, details } = error instanceof HttpError ? error : { status: STATUS[codeOf(error)], details: {} };
-  sendJson(response, status, describe?.(error, status) ?? { ...details, error: messageOf(error) });
+  return { status, body: describe?.(error, status) ?? { ...details, error: messageOf(error) } };
+}
+
+export function sendError(response: HttpResponse, error: unknown, describe?: ErrorDescriber): void {
+  const { status, body } = errorReply(error, describe);
+  sendJson(response, status, body);
 }

@@ -9,9 +9,11 @@ import type { RemoteControlApiName } from '../../service/policy.js';
 import type { ProtocolService } from '../../service/service.js';
 import type { RegionKind } from '../../service/shared-memory.js';
 import { describeCohereError, rerankDocuments } from '../cohere/rerank.js';
-import { createEmbeddings, describeError, describeModel, listModels } from '../openai/embeddings.js';
+import { createChatCompletion, createCompletion } from '../openai/completions.js';
+import { createEmbeddings, describeModel, listModels } from '../openai/embeddings.js';
+import { describeError } from '../openai/errors.js';
 import type { RouteHandlerContext } from './call.js';
-import { HttpError } from './reply.js';
+import { type ErrorDescriber, HttpError } from './reply.js';
 import type { OpenApiSchemaName } from './schemas.js';
 
 /** One endpoint of the HTTP API. It either runs inference in a `dialect`, or has a handler. */
@@ -30,10 +32,10 @@ export type Route = {
   /** Whether a mounted handler passes this path on to the app, which is likely to have its own route there. */
   passThrough?: true;
   /** The body of an error response, for a protocol that has its own format. */
-  errorFormat?: { schema: OpenApiSchemaName; describe(error: unknown, status: number): object };
+  errorFormat?: { schema: OpenApiSchemaName; describe: ErrorDescriber };
 } & (
   | { dialect: EncodedRequestInfo['dialect'] }
-  /** Handles the call. Returns the reply: a value, its JSON, or nothing for an empty body. */
+  /** Handles the call. Returns the reply: a value, its JSON, an `EventStream`, or nothing for an empty body. */
   | { answer(call: RouteHandlerContext): unknown }
 );
 
@@ -51,16 +53,9 @@ export const ROUTES: Route[] = [
     'PredictRequest',
     'PredictResponse',
   ),
-  {
-    ...post(
-      '/v1/embeddings',
-      'inference',
-      "Embed texts, for OpenAI's clients",
-      ['EmbeddingRequest', 'Embeddings'],
-      createEmbeddings,
-    ),
-    errorFormat: { schema: 'OpenAiError', describe: describeError },
-  },
+  openAi('/v1/chat/completions', 'Answer a conversation', ['ChatRequest', 'ChatCompletion'], createChatCompletion),
+  openAi('/v1/completions', 'Continue a text', ['CompletionRequest', 'Completion'], createCompletion),
+  openAi('/v1/embeddings', 'Embed texts', ['EmbeddingRequest', 'Embeddings'], createEmbeddings),
   rerank('1'),
   rerank('2'),
   get('/v2/health/live', 'health', 'Whether the server is alive', 'Health', ({ service }) => health(service, 'live')),
@@ -184,6 +179,13 @@ function post(
   answer: RouteHandler,
 ): Route {
   return { method: 'POST', path, api, summary, request, response, answer };
+}
+
+function openAi(path: string, summary: string, schemas: OpenApiSchemaName[], answer: RouteHandler): Route {
+  return {
+    ...post(path, 'inference', `${summary}, for OpenAI's clients`, schemas, answer),
+    errorFormat: { schema: 'OpenAiError', describe: describeError },
+  };
 }
 
 function rerank(version: string): Route {

@@ -18,6 +18,28 @@ function object(required: Record<string, object>, optional: Record<string, objec
   return { type: 'object', required: Object.keys(required), properties: { ...required, ...optional }, ...more };
 }
 
+const number = { type: 'number' };
+const sampling = {
+  stream: about(boolean, 'With true, the answer comes as server-sent events.'),
+  stream_options: object({}, { include_usage: boolean }),
+  ...{ n: positive, max_tokens: positive, min_tokens: count, ignore_eos: boolean, seed: { type: 'integer' } },
+  ...{ temperature: number, top_p: number, top_k: { type: 'integer' }, min_p: number },
+  ...{ presence_penalty: number, frequency_penalty: number, repetition_penalty: number },
+  logit_bias: { type: 'object', additionalProperties: number },
+  stop: { oneOf: [string, array(string)] },
+  cache_salt: about(string, "Requests reuse each other's cached prompts only if they have the same salt."),
+};
+
+/** The schema of generated text, whose choices have the members `answer`. */
+function completion(kind: string, answer: Record<string, object>): object {
+  const finish_reason = { enum: ['stop', 'length', 'tool_calls'] };
+  return object({
+    ...{ id: string, object: { const: kind }, created: count, model: string },
+    choices: array(object({ index: count, ...answer, logprobs: { type: ['object', 'null'] }, finish_reason })),
+    usage: object({ prompt_tokens: count, completion_tokens: count, total_tokens: count }),
+  });
+}
+
 const datatype = { enum: [...Object.keys(ARRAYS), 'BYTES'] };
 const tensor = { name: string, datatype, shape: array(count) };
 const data = about(array({}), 'Row-major. An input may be nested.');
@@ -53,6 +75,43 @@ export const SCHEMAS = {
     object: { const: 'list' },
     data: array(object({ id: string, object: { const: 'model' }, created: count, owned_by: string })),
   }),
+  ChatRequest: object(
+    {
+      model: string,
+      messages: array(object({ role: string }, { content: {}, tool_calls: array({}), tool_call_id: string })),
+    },
+    {
+      ...sampling,
+      max_completion_tokens: positive,
+      logprobs: boolean,
+      top_logprobs: count,
+      response_format: object({ type: { enum: ['text', 'json_object', 'json_schema'] } }),
+      tools: array(object({ type: { const: 'function' }, function: object({ name: string }) })),
+      tool_choice: { oneOf: [{ enum: ['none', 'auto', 'required'] }, object({ function: object({ name: string }) })] },
+      parallel_tool_calls: boolean,
+      reasoning_effort: string,
+      chat_template_kwargs: about(object({}), "More variables for the model's chat template."),
+    },
+  ),
+  ChatCompletion: completion('chat.completion', {
+    message: object(
+      { role: { const: 'assistant' }, content: { type: ['string', 'null'] } },
+      {
+        reasoning_content: string,
+        tool_calls: array(object({ id: string, function: object({ name: string, arguments: string }) })),
+      },
+    ),
+  }),
+  CompletionRequest: object(
+    { model: string, prompt: { oneOf: [string, array(string)] } },
+    {
+      ...sampling,
+      echo: boolean,
+      logprobs: count,
+      parse_special: about(boolean, "With true, a special token's text in the prompt is that token."),
+    },
+  ),
+  Completion: completion('text_completion', { text: string }),
   EmbeddingRequest: object(
     { model: string, input: { oneOf: [string, array(string)] } },
     {

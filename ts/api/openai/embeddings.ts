@@ -1,12 +1,13 @@
 /** OpenAI's embeddings API, and its list of models. */
 
 import { setImmediate } from 'node:timers/promises';
-import { BadParameter, codeOf, messageOf } from '../../base/errors.js';
+import { BadParameter } from '../../base/errors.js';
 import { integer, oneOf, STRING, show } from '../../base/rules.js';
 import { entryName, MAX_EMBEDDING_INPUTS } from '../../protocol/tasks.js';
+import { readMember, readModelName } from '../../service/members.js';
 import { embed } from '../../service/tasks/embed.js';
 import type { RouteHandlerContext } from '../http/call.js';
-import { checkSpelling, readMember, readModelName, readRowOptions } from '../http/members.js';
+import { checkSpelling, readRowOptions } from '../http/members.js';
 
 /** How many vectors are encoded before other requests get a turn of the event loop. */
 const VECTORS_PER_TURN = 64;
@@ -44,17 +45,6 @@ export function listModels(names: readonly string[]): object {
 
 export function describeModel(id: string): object {
   return { id, object: 'model', created: 0, owned_by: 'nereid' };
-}
-
-export function describeError(error: unknown, status: number): object {
-  return {
-    error: {
-      message: messageOf(error),
-      type: status < 500 ? 'invalid_request_error' : 'server_error',
-      param: error instanceof BadParameter ? error.parameter : null,
-      code: codeOf(error) === 'NOT_FOUND' ? 'model_not_found' : null,
-    },
-  };
 }
 
 function readTexts(input: unknown): string[] {

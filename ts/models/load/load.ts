@@ -28,6 +28,7 @@ import { readLabels } from '../../repository/files.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import { readModel } from '../../repository/folder.js';
 import type { ScratchFolder } from '../../repository/scratch.js';
+import { readChatSettings } from '../plan/chat.js';
 import { describeMember } from '../plan/member.js';
 import { metricLabels } from '../plan/metrics.js';
 import { makePlan } from '../plan/plan.js';
@@ -264,6 +265,13 @@ class ModelLoadAttempt {
     return opened;
   }
 
+  async #readChatSettings(config: ModelConfig, version: bigint) {
+    const folder = join(this.#folder.path, String(version));
+    const file = await this.#files.get(join(folder, modelFileName(config)));
+    const folders = this.#request.definition ? [] : [folder, this.#folder.path];
+    return readChatSettings(config, { folders, gguf: file?.inspection.gguf }, this.#report);
+  }
+
   async #start(prepared: ValidatedModelSetup, version: bigint, opened: OpenedModel): Promise<void> {
     const { engine, settings } = this.#context;
     const report = this.#report;
@@ -285,6 +293,7 @@ class ModelLoadAttempt {
     const hasGraphs = onGpu && Boolean(prepared.backend.hasGraphs) && prepared.modelSettings.graphBytes > 0;
     const labels = (await readLabels(config, this.#folder.path, report)).map((own, at) => own ?? ensemble?.labels[at]);
     const initialStates = await readInitialStates(config, this.#folder.path, report);
+    const chat = await this.#readChatSettings(config, version);
     const warmups = [
       ...(await planWarmups(config, this.#folder.path, report)),
       ...(hasGraphs ? planGraphWarmups(config, report) : []),
@@ -308,6 +317,7 @@ class ModelLoadAttempt {
       rowDoubt: served.find((it) => it.rowDoubt)?.rowDoubt ?? rowDoubt,
       fixedBatch: completed.fixedBatch,
       labels,
+      chat,
       hasGraphs,
       isIsolated: prepared.isIsolated,
       settings: prepared.modelSettings,

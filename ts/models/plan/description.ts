@@ -2,6 +2,7 @@
 
 import type { Engine } from '../../native/engine.js';
 import type { TensorMetadata } from '../../protocol/types.js';
+import type { ChatSettings } from './chat.js';
 
 export interface ModelMetadataAndConfig {
   version: string;
@@ -12,6 +13,8 @@ export interface ModelMetadataAndConfig {
   maxBatchSize: number;
   /** Whether a request may have more rows than `maxBatchSize`. */
   splits: boolean;
+  /** Set for a model that takes a prompt. */
+  chat?: ChatSettings | undefined;
   /** The config as JSON text. It stays text, since its 64-bit integers would not survive parsing. */
   config: string;
 }

@@ -74,6 +74,7 @@ export function makePlan(source: ModelPlanInputs, report: DiagnosticCollector): 
     optionalInputs: inputs.filter(({ optional }) => optional).map(({ name }) => name),
     maxBatchSize: config.max_batch_size,
     splits,
+    chat: source.chat,
     config: configToJson(config),
   } as ModelMetadataAndConfig;
   return {

@@ -3,6 +3,7 @@ import type { ModelParameterSettings } from '../../backends/model-settings.js';
 import type { ModelConfig } from '../../config/schema.js';
 import type { ConstantTensor, Signature } from '../../native/addon.js';
 import type { ResolvedServerOptions } from '../../options/options.js';
+import type { ChatSettings } from './chat.js';
 
 /** Everything that a load has found out about one version of a model, from which its `ModelPlan` is made. */
 export interface ModelPlanInputs {
@@ -22,6 +23,7 @@ export interface ModelPlanInputs {
   fixedBatch: number | undefined;
   hasGraphs: boolean;
   isIsolated: boolean;
+  chat: ChatSettings | undefined;
   labels: (string[] | undefined)[];
   server: ResolvedServerOptions;
 }

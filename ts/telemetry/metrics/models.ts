@@ -2,7 +2,13 @@
 
 import type { ServedModelInfo } from '../../models/control/registry.js';
 import { FIRST_RESPONSE_FAMILY } from '../../models/plan/metrics.js';
-import type { CountAndDuration, DurationQuantiles, HistogramSnapshot, ModelStats } from '../../native/addon.js';
+import type {
+  CountAndDuration,
+  DurationQuantiles,
+  GenerationStats,
+  HistogramSnapshot,
+  ModelStats,
+} from '../../native/addon.js';
 import type { MetricsOptions } from '../../options/metrics.js';
 import {
   distribute,
@@ -70,6 +76,20 @@ export function addModel(
     stats.batches.map(({ size, compute }) => [size, compute.infer.count]),
   );
   out.histogram('nereid_batch_size', 'Rows in each batch that ran.', labels, sizes);
+  if (stats.generation) addGeneration(out, stats.generation, labels);
+}
+
+function addGeneration(out: ExpositionBuilder, stats: GenerationStats, labels: FormattedLabels): void {
+  const firstToken = timed(stats.firstTokenTime, stats.firstToken);
+  out.histogram('nereid_time_to_first_token_seconds', 'From the queue to the first token.', labels, firstToken);
+  out.counter('nereid_prompt_tokens_total', 'Tokens in prompts, once for each choice.', labels, stats.promptTokens);
+  out.counter('nereid_reused_tokens_total', 'Prompt tokens that were in the cache.', labels, stats.reusedTokens);
+  out.counter('nereid_generated_tokens_total', 'Tokens generated.', labels, stats.generatedTokens);
+  out.counter('nereid_preemptions_total', 'Sequences paused since the cache was full.', labels, stats.preemptions);
+  out.gauge('nereid_running_sequences', 'Sequences that are being generated.', labels, stats.runningSequences);
+  const { cacheTokens, activeCacheTokens: active, idleCacheTokens: reusable } = stats;
+  for (const [state, tokens] of Object.entries({ active, reusable, free: cacheTokens - active - reusable }))
+    out.gauge('nereid_kv_cache_tokens', "The cache's cells, by their use.", withLabel(labels, 'state', state), tokens);
 }
 
 function addLatencies(

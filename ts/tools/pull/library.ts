@@ -68,7 +68,7 @@ interface Message {
 const SMALL_FILES = /\.(json|txt|model|spm|codes|bpe|tiktoken|jinja)$/;
 const MAX_SMALL_BYTES = 64e6;
 
-const ENVIRONMENT = {
+export const PYTHON_ENVIRONMENT = {
   // Python gets only the files that it is handed.
   HF_HUB_OFFLINE: '1',
   // A pickled checkpoint may hold tensors and nothing else, whatever a library asks for.
@@ -100,16 +100,32 @@ export function refuseRemoteCode(
   throw new NereidError('UNSUPPORTED', `${problem}; read that code, and pass --trust-remote-code if you trust it`);
 }
 
+/** Copies the configs and vocabularies in `folders` to `target`. A model's code is copied only if it is trusted. */
+export async function saveSmallFiles(
+  source: ModelSource,
+  folders: string[],
+  target: string,
+  trustsCode: boolean,
+): Promise<void> {
+  for (const file of source.files.values()) {
+    const isWanted = SMALL_FILES.test(file.path) || (trustsCode && file.path.endsWith('.py'));
+    if (isWanted && folders.includes(posix.dirname(file.path)) && (file.size ?? 0) <= MAX_SMALL_BYTES)
+      await source.save(file, join(target, file.path));
+  }
+}
+
+/** Says how a Python process ended, with the last lines of its `log`. `end` is a signal's name, or `status N`. */
+export function describeEnd(end: string, log: string): string {
+  const advice = end === 'SIGKILL' ? '; it may have run out of memory' : '';
+  return `ended with ${end}${advice}\n${log.trim().split('\n').slice(-LOG_LINES).join('\n')}`.trim();
+}
+
 /** The weights are fetched only once Python has accepted the config and the tokenizer. */
 export async function runLibrary(request: LibraryRun): Promise<Reference> {
   const { source, modules = [], folder, signal } = request;
   const folders = [...new Set(['.', ...modules.map((module) => posix.normalize(module.folder))])];
   const weights = (await Promise.all(folders.map((each) => source.listWeights(each)))).flat();
-  for (const file of source.files.values()) {
-    const isWanted = SMALL_FILES.test(file.path) || (request.trustRemoteCode && file.path.endsWith('.py'));
-    if (isWanted && folders.includes(posix.dirname(file.path)) && (file.size ?? 0) <= MAX_SMALL_BYTES)
-      await source.save(file, join(folder, file.path));
-  }
+  await saveSmallFiles(source, folders, folder, request.trustRemoteCode);
 
   const job = {
     folder,
@@ -123,7 +139,7 @@ export async function runLibrary(request: LibraryRun): Promise<Reference> {
   };
   const child = spawn(request.python, ['-B', join(PACKAGE_ROOT, 'python/pull'), JSON.stringify(job)], {
     // Transformers copies trusted code to HF_MODULES_CACHE in order to import it.
-    env: { ...process.env, ...ENVIRONMENT, HF_MODULES_CACHE: join(folder, '.modules') },
+    env: { ...process.env, ...PYTHON_ENVIRONMENT, HF_MODULES_CACHE: join(folder, '.modules') },
     signal,
   });
   const log = text(child.stderr);
@@ -143,10 +159,7 @@ export async function runLibrary(request: LibraryRun): Promise<Reference> {
       for (const file of weights) await source.save(file, join(folder, file.path));
       child.stdin.end('\n');
     }
-    const end = await ended;
-    const advice = end === 'SIGKILL' ? '; it may have run out of memory' : '';
-    const lastLines = (await log).trim().split('\n').slice(-LOG_LINES).join('\n');
-    throw invalid(`${request.python} ended with ${end} on ${source.id}${advice}\n${lastLines}`.trim());
+    throw invalid(`on ${source.id}, ${request.python} ${describeEnd(await ended, await log)}`);
   } finally {
     child.kill('SIGKILL');
     await ended;

@@ -18,7 +18,7 @@ const MAX_POINTER_BYTES = 1024;
 /** Whether `path` is a folder with the files that mark a model, and not one that only shares a hub model's name. */
 export async function holdsModel(path: string): Promise<boolean> {
   const names = [...(await list(path)), ...(await list(join(path, 'onnx')))];
-  return names.some((name) => name === 'config.json' || name === 'modules.json' || name.endsWith('.onnx'));
+  return names.some((name) => name === 'config.json' || name === 'modules.json' || /\.(onnx|gguf)$/.test(name));
 }
 
 /** The default name for the model in `path`. In the hub client's cache, the folder itself is named for a commit. */

@@ -16,8 +16,10 @@ export interface ModelLocation {
   id: string;
   isFolder: boolean;
   defaultName: string;
-  /** The ONNX file within the folder, if that is what was named. */
+  /** The ONNX or GGUF file within the folder, if that is what was named. */
   file?: string;
+  /** What follows a colon in a name on the hub, as llama.cpp and Ollama take it. */
+  quantization?: string | undefined;
 }
 
 /** A folder that holds a model counts before a hub name that is spelt the same, as in transformers. */
@@ -26,16 +28,25 @@ export async function locateModel(given: string): Promise<ModelLocation> {
   const kind = id === given ? await kindOf(given) : 'missing';
   if (kind === 'folder' && (!isModelId(id) || (await holdsModel(id))))
     return { id, isFolder: true, defaultName: nameOfFolder(id) };
-  if (kind === 'file' && id.endsWith('.onnx'))
+  if (kind === 'file' && /\.(onnx|gguf)$/.test(id))
     return {
       id: posix.dirname(id),
       isFolder: true,
-      defaultName: posix.basename(id, '.onnx'),
+      defaultName: posix.parse(id).name.replace(/-\d{5}-of-\d{5}$/, ''),
       file: posix.basename(id),
     };
   if (kind === 'file')
-    throw invalid(`${given} is a file; name the model's folder or its ONNX file, or add one file with \`nereid init\``);
-  if (isModelId(id)) return { id, isFolder: false, defaultName: posix.basename(id) };
+    throw invalid(
+      `${given} is a file; name the model's folder or its ONNX or GGUF file, or add one file with \`nereid init\``,
+    );
+  const [, repository = '', quantization] = /^(.*?)(?::(\w+))?$/s.exec(id) ?? [];
+  if (isModelId(repository))
+    return {
+      id: repository,
+      isFolder: false,
+      defaultName: posix.basename(repository).replace(/-gguf$/i, ''),
+      quantization,
+    };
   throw invalid(`'${given}' is not OWNER/MODEL, such as intfloat/e5-small-v2, nor a folder`);
 }
 

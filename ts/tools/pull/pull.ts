@@ -6,17 +6,21 @@ import { kindOf } from '../../base/files.js';
 import { present, type StagingArea, withStaging } from '../../repository/staging.js';
 import type { Comparison } from './comparison.js';
 import { type PulledModelSummary, writeEntry } from './entry.js';
+import { isLanguageModel, type LanguageModelSummary, stageLanguageModel } from './language-model.js';
 import { transformerFolder } from './library.js';
 import { locateModel, type SourceOptions, Sources } from './open-source.js';
 import { readMembers } from './record.js';
 import { obtainReference, type ReferenceOptions, type ReferenceResult } from './reference.js';
 import { POOLING_GAP } from './sentence-transformers.js';
+import type { ModelSource } from './source.js';
 import { type Survey, type SurveyOptions, surveyModel } from './survey.js';
 import { verifyEntry } from './verify.js';
 
 export interface PullOptions extends SourceOptions, SurveyOptions, ReferenceOptions {
-  /** The model's name on the hub, as `OWNER/MODEL`, or its folder or ONNX file. */
+  /** The model's name on the hub, as `OWNER/MODEL`, or its folder, or its ONNX or GGUF file. */
   model: string;
+  /** For a language model, the type of its weights, such as `Q4_K_M`. */
+  quantization?: string | undefined;
   name?: string;
   force?: boolean;
 }
@@ -28,6 +32,7 @@ export interface PullResult extends PulledModelSummary {
   commit: string | undefined;
   /** How the pipeline compares with the model's own library, or why it was not compared. */
   comparison: Comparison | { skipped: string };
+  languageModel?: LanguageModelSummary;
 }
 
 /** The words in the names of ONNX files that have less precision than their weights. */
@@ -39,7 +44,7 @@ export async function pullModel(options: PullOptions): Promise<PullResult> {
   if (!/^\w[\w.-]*$/.test(name)) throw invalid(`--name takes letters, digits, '_', '-' and '.', got '${name}'`);
   if (options.export && options.file) throw invalid('--export makes an ONNX file, and --file names one; pass only one');
   if (location.file && (options.export || options.file))
-    throw invalid(`${options.model} is an ONNX file already; leave out --export and --file, or name its folder`);
+    throw invalid(`${options.model} is a model file already; leave out --export and --file, or name its folder`);
   if ((await kindOf(repository)) === 'file')
     throw invalid(`${repository} is a file; --model-repository takes a folder`);
   await findReplaced(options, [name]);
@@ -49,7 +54,21 @@ export async function pullModel(options: PullOptions): Promise<PullResult> {
   let result: PullResult | undefined;
   try {
     const source = await sources.openModel();
-    const choices = { ...options, file: options.file ?? location.file };
+    const choices = {
+      ...options,
+      file: options.file ?? location.file,
+      quantization: options.quantization ?? location.quantization,
+    };
+    if (await isLanguageModel(source, choices)) {
+      result = await withStaging(repository, (staging) =>
+        addLanguageModel(choices, source, staging, { name, earlier }),
+      );
+      return result;
+    }
+    if (choices.quantization)
+      throw invalid(
+        `--quantization is for language models, and ${source.id} is not pulled as one; \`nereid optimize\` quantizes others`,
+      );
     const examine = (asked: SurveyOptions) => surveyModel(source, (id) => sources.openOriginal(id), asked);
     const add = (survey: Survey) =>
       withStaging(repository, (staging) => addEntry(choices, survey, staging, { name, earlier }));
@@ -65,6 +84,20 @@ export async function pullModel(options: PullOptions): Promise<PullResult> {
   } finally {
     await sources.close(result !== undefined);
   }
+}
+
+async function addLanguageModel(
+  options: PullOptions,
+  source: ModelSource,
+  staging: StagingArea,
+  { name, earlier }: { name: string; earlier: string[] },
+): Promise<PullResult> {
+  const languageModel = await stageLanguageModel(source, name, staging, options);
+  const replaced = await findReplaced(options, [name, ...earlier]);
+  options.signal.throwIfAborted();
+  staging.publish([name], replaced);
+  const comparison = { skipped: 'pull only checks that a language model generates' };
+  return { name, id: source.id, commit: source.commit, members: [], comparison, languageModel };
 }
 
 /** `earlier` are the members that an earlier pull of this name wrote. */

@@ -11,7 +11,7 @@ const FORMAT = 1;
 export interface PullRecord {
   /** The model's name on the hub, or its folder. */
   model: string;
-  /** The ONNX file, or the weights that one was exported from. */
+  /** The ONNX or GGUF file, or the weights that one was made from. */
   file: string;
   /** Each repository that a file was taken from, with its commit. */
   commits: Record<string, string>;

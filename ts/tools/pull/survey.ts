@@ -87,7 +87,7 @@ function chooseTask(
   const isNamedTask = asked !== undefined && asked !== 'raw';
   if (lacking && (isNamedTask ? input === 'audio' : onnx !== 'chosen')) {
     const fixes = [
-      'it serves embeddings and classification of text and images, reranking, entities, answers and detection',
+      'it serves embeddings and classification of text and images, reranking, entities, answers, detection, and decoder-only language models from their GGUF files or own weights',
       ...(lacking === MASKED_WORDS ? ['pass --task=embedding for the mean of its tokens'] : []),
       ...(onnx === 'none' ? [] : ['pass --task=raw and --file for the tensors of one of its ONNX files']),
     ];

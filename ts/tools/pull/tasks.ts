@@ -59,8 +59,18 @@ const LACKING: [name: string, sign: RegExp][] = [
   ['image segmentation', /image-segmentation|Segmentation$/],
   ['image to text', /image-to-text|^VisionEncoderDecoder/],
   [MASKED_WORDS, /fill-mask|ForMaskedLM|ForPreTraining/],
-  ['text generation', /text-generation|ForCausalLM|LMHead|ForConditionalGeneration/],
+  ['text generation with an encoder', /text2text-generation|ForConditionalGeneration/],
+  ['text generation from ONNX', /text-generation|ForCausalLM|LMHead/],
 ];
+
+/** Whether a model is a decoder that generates text. One that also takes images counts, since it can do without. */
+export function isCausalModel(config: TaskEvidence['config'], tag: TaskEvidence['tag']): boolean {
+  const architecture = String([config.architectures].flat()[0]);
+  const isMultimodal = architecture.endsWith('ForConditionalGeneration') && isRecord(config.text_config);
+  return (
+    !TAGS.has(tag) && !config.is_encoder_decoder && (isMultimodal || /(ForCausalLM|LMHeadModel)$/.test(architecture))
+  );
+}
 
 export function findPurpose(evidence: TaskEvidence): ModelPurpose {
   const { config, preprocessor, tag } = evidence;

@@ -171,4 +171,8 @@ impl ResponseRecipient for TaskResponseForwarder {
     fn on_cancel(&self, hook: CancelCallback) {
         self.job.caller.cancel_token.on_cancel(hook);
     }
+
+    fn record_first_token(&self) {
+        self.queue.stats.lock().record_first_token(self.job.arrived.elapsed());
+    }
 }

@@ -6,7 +6,8 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use nereid_backend::{
-    FixedBatchAdapter, Instance, ModelInstances, ModelThreadRecord, OpenedModel, RequestHandler, spawn_thread,
+    FixedBatchAdapter, GenerationStats, Instance, ModelInstances, ModelThreadRecord, OpenedModel, RequestHandler,
+    SharedGenerationStats, spawn_thread,
 };
 use nereid_status::{Error, Result, contain_panic};
 use nereid_tensor::Bytes;
@@ -46,6 +47,8 @@ pub struct LoadedModelVersion {
     /// The hang watchdog. Only models whose instances run stacked tensors have one.
     watchdog: Option<Arc<BatchHangWatchdog>>,
     drain_handles: Mutex<DrainHandles>,
+    /// The counts of each instance that generates text.
+    generation_stats: Vec<SharedGenerationStats>,
 }
 
 /// Where a model sends its validated requests.
@@ -106,6 +109,7 @@ impl LoadedModelVersion {
             executor,
             drain_handles: Mutex::new(DrainHandles { watchdog: watchdog.clone(), ..drain_handles }),
             watchdog,
+            generation_stats: Vec::new(),
         };
         let instances: Vec<AnyInstance> = match source {
             BackendOrEnsemble::Ensemble(engine) => {
@@ -135,11 +139,15 @@ impl LoadedModelVersion {
         let is_on_gpu = |any_instance: &AnyInstance| matches!(any_instance, AnyInstance::Tensors(instance) if instance.takes_device_tensors());
         let watchdog =
             matches!(instances[0], AnyInstance::Tensors(_)).then(|| BatchHangWatchdog::new(&queue, instances.len()));
-        let model = build(
+        let mut model = build(
             QueueOrEnsemble::Queue(Arc::clone(&queue)),
             instances.iter().all(is_on_gpu) && !plan.reads_values(),
             watchdog,
         );
+        model.generation_stats.extend(instances.iter().filter_map(|instance| match instance {
+            AnyInstance::Requests(handler) => handler.generation_stats(),
+            AnyInstance::Tensors(_) => None,
+        }));
         model.start_instances(&queue, instances, rate_limits, warmups.into()).inspect_err(|_| model.close())?;
         Ok(model)
     }
@@ -204,6 +212,11 @@ impl LoadedModelVersion {
 
     pub fn stats(&self) -> ModelVersionStats {
         self.stats.lock().clone()
+    }
+
+    /// The counts of all instances together, if the model generates text.
+    pub fn generation_stats(&self) -> Option<GenerationStats> {
+        (!self.generation_stats.is_empty()).then(|| self.generation_stats.iter().map(|stats| *stats.lock()).sum())
     }
 
     pub(crate) fn shared_stats(&self) -> Arc<Mutex<ModelVersionStats>> {

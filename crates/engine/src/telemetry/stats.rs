@@ -42,6 +42,9 @@ pub struct ModelVersionStats {
     pub queue_time: Histogram,
     /// The time to each request's first response, in the buckets of the model's [`LatencyMetricSettings`].
     pub first_response: Histogram,
+    /// For a language model, the time from each request's arrival to its first token.
+    pub first_token: CountAndDuration,
+    pub first_token_time: Histogram,
     /// The times of the latest requests, if the plan asks for quantiles.
     samples: Option<VecDeque<(Instant, RequestDurations)>>,
 }
@@ -160,6 +163,8 @@ impl ModelVersionStats {
             latency: Histogram::new(&LATENCY_BOUNDS),
             queue_time: Histogram::new(&LATENCY_BOUNDS),
             first_response: Histogram::new(&plan.first_response_bounds),
+            first_token: CountAndDuration::default(),
+            first_token_time: Histogram::new(&LATENCY_BOUNDS),
             samples: plan.keeps_samples.then(VecDeque::new),
         }
     }
@@ -202,6 +207,11 @@ impl ModelVersionStats {
             }
             samples.push_back((Instant::now(), times));
         }
+    }
+
+    pub(crate) fn record_first_token(&mut self, time: Duration) {
+        self.first_token.add(time);
+        self.first_token_time.add(time);
     }
 
     pub(crate) fn record_fault(&mut self, fault: FailureReason, time: Duration) {

@@ -20,7 +20,12 @@ fn seeds() -> Vec<Vec<u8>> {
     let container =
         [&b"ftrt\0\0\0\0"[..], &number(1), &number(56 + archive.len()), b"\x0a\x03\0\x1artrt", &table, &archive]
             .concat();
+    let text = |text: &str| [&number(text.len()), text.as_bytes()].concat();
+    let tokens = [&text("tokenizer.ggml.tokens")[..], b"\x09\0\0\0\x08\0\0\0", &number(1), &text("<s>")].concat();
+    let first = [&text("tokenizer.ggml.bos_token_id")[..], b"\x04\0\0\0\0\0\0\0"].concat();
+    let tensor = [&text("w")[..], b"\x01\0\0\0", &number(2), &[0; 12]].concat();
     let others = [
+        [&b"GGUF\x03\0\0\0"[..], &number(1), &number(2), &tokens, &first, &tensor, &[0; 40]].concat(),
         [&b"\x02\0\0\0{}"[..], &container].concat(),
         container,
         archive,
