@@ -121,6 +121,7 @@ TokenTraits token_traits(const llama_model* model, int32_t token) {
   const int attributes = llama_vocab_get_attr(vocab, token);
   return {
       .is_special = (attributes & (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN)) != 0,
+      .is_user_defined = (attributes & LLAMA_TOKEN_ATTR_USER_DEFINED) != 0,
       .ends_generation = llama_vocab_is_eog(vocab, token),
       .strips_left = (attributes & LLAMA_TOKEN_ATTR_LSTRIP) != 0,
       .strips_right = (attributes & LLAMA_TOKEN_ATTR_RSTRIP) != 0,

@@ -31,6 +31,7 @@ struct ModelTraits {
 
 struct TokenTraits {
   bool is_special;
+  bool is_user_defined;
   bool ends_generation;
   bool strips_left;  // Whether the token takes in the white space before it.
   bool strips_right;

@@ -1,5 +1,7 @@
 //! One of a request's `n` answers, from its first token to its end.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 use nereid_sched::Token;
 use nereid_status::{Error, Result};
@@ -21,7 +23,8 @@ pub(crate) enum FinishReason {
 pub(crate) struct Choice {
     rng: Rng,
     history: TokenHistory,
-    grammar: Option<GrammarState>,
+    /// Shared among a request's answers until each has its first token.
+    grammar: Option<Arc<GrammarState>>,
     token_count: usize,
     pub(crate) text: TextStream,
     pub(crate) finish_reason: Option<FinishReason>,
@@ -33,7 +36,7 @@ pub(crate) struct Choice {
 }
 
 impl Choice {
-    pub(crate) fn new(rng: Rng, history: TokenHistory, grammar: Option<GrammarState>) -> Self {
+    pub(crate) fn new(rng: Rng, history: TokenHistory, grammar: Option<Arc<GrammarState>>) -> Self {
         Self {
             rng,
             history,
@@ -70,12 +73,13 @@ impl Choice {
         let stops = if self.token_count > params.min_tokens { &params.stop[..] } else { &[] };
         let has_stopped = is_end
             || (is_shown && self.text.push(vocabulary.bytes(token), stops))
-            || self.grammar.as_mut().map_or(Ok(false), |grammar| grammar.advance(token))?;
+            || self.grammar.as_mut().map_or(Ok(false), |grammar| Arc::make_mut(grammar).advance(token))?;
         if !has_stopped && self.token_count < params.max_tokens {
             return Ok(Some(token));
         }
         self.finish_reason = Some(if has_stopped { FinishReason::Stop } else { FinishReason::Length });
         self.text.finish();
+        self.grammar = None;
         Ok(None)
     }
 
@@ -86,7 +90,7 @@ impl Choice {
             logits[token as usize] = f32::NEG_INFINITY;
         }
         if let Some(grammar) = &mut self.grammar {
-            grammar.mask(logits)?;
+            Arc::make_mut(grammar).mask(logits)?;
         }
         sample(logits, params.randomness, &mut self.rng).ok_or_else(|| {
             Error::internal("the model's logits are not finite").with_help("try its GGUF file of another precision")

@@ -49,6 +49,8 @@ pub(crate) struct ModelTraits {
 #[derive(Clone, Copy)]
 pub(crate) struct TokenTraits {
     pub(crate) is_special: bool,
+    /// llama.cpp finds such a token in any text, even when it is told to find no special one.
+    pub(crate) is_user_defined: bool,
     pub(crate) ends_generation: bool,
     pub(crate) strips_left: bool,
     pub(crate) strips_right: bool,

@@ -38,7 +38,7 @@ impl Generation {
     ) -> Self {
         let params = &request.params;
         let mut rng = params.seed.map_or_else(Rng::new, Rng::with_seed);
-        let start = iter::repeat_n((TokenHistory::new(&request.prompt, params), grammar), params.choices);
+        let start = iter::repeat_n((TokenHistory::new(&request.prompt, params), grammar.map(Arc::new)), params.choices);
         let choices = start.map(|(history, grammar)| Choice::new(rng.fork(), history, grammar)).collect();
         let is_cancelled = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&is_cancelled);
@@ -57,6 +57,9 @@ impl Generation {
 
     /// Samples a choice's next token. Returns it if that choice goes on.
     pub(crate) fn advance(&mut self, choice: usize, logits: &mut [f32]) -> Option<Token> {
+        if self.failure.is_some() {
+            return None;
+        }
         if !mem::replace(&mut self.has_token, true) {
             self.sender.record_first_token();
         }

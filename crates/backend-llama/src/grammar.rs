@@ -1,6 +1,7 @@
 //! Constrained decoding, on llguidance: which tokens keep an answer within a JSON schema or another grammar.
 
 use std::sync::Arc;
+use std::thread;
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
@@ -14,6 +15,11 @@ use crate::vocabulary::Vocabulary;
 
 /// The white space that may stand between the parts of JSON. Without a bound, a small model may write nothing else.
 const JSON_WHITE_SPACE: &str = r" ?|\n[ \t]{0,20}";
+
+/// llguidance recurses along a chain of references or rules, so the compiler's stack is sized by the grammar's length.
+/// Only the pages that are reached take memory.
+const BASE_STACK_BYTES: usize = 4 << 20;
+const STACK_BYTES_PER_BYTE: usize = 1024;
 
 /// Reads the value of vLLM's `structured_outputs`, which has one member.
 pub(crate) fn read_grammar(structured_outputs: Value) -> Option<TopLevelGrammar> {
@@ -60,8 +66,20 @@ impl GrammarCompiler {
     }
 
     pub(crate) fn compile(&self, grammar: TopLevelGrammar) -> Result<GrammarState> {
-        let parser = self.0.create_parser(grammar).map_err(unenforceable)?;
-        Ok(GrammarState(Matcher::new(Ok(parser))))
+        let bytes = serde_json::to_vec(&grammar).map_or(0, |json| json.len());
+        let compile = || {
+            let mut matcher = Matcher::new(Ok(self.0.create_parser(grammar).map_err(unenforceable)?));
+            // A grammar that is too complex for its first token fails here, where it holds up no other answer.
+            matcher.compute_mask_or_eos().map_err(unenforceable)?;
+            Ok(GrammarState(matcher))
+        };
+        thread::scope(|scope| {
+            let builder = thread::Builder::new().stack_size(BASE_STACK_BYTES + bytes * STACK_BYTES_PER_BYTE);
+            let compiling = builder.spawn_scoped(scope, compile).map_err(|error| {
+                Error::unavailable(format!("no thread can be started to compile the grammar: {error}"))
+            })?;
+            compiling.join().unwrap_or_else(|_| Err(unenforceable("its compiler failed")))
+        })
     }
 }
 
@@ -93,7 +111,8 @@ impl GrammarState {
 
 fn unenforceable(error: impl ToString) -> Error {
     let text = error.to_string();
-    // Later lines quote the grammar.
-    let cause = text.lines().next().unwrap_or_default();
+    // The other lines quote the grammar.
+    let causes = text.lines().enumerate().filter(|&(index, line)| index == 0 || line.starts_with("error: "));
+    let cause = causes.map(|(_, line)| line).collect::<Vec<_>>().join(" ");
     Error::invalid(format!("the schema or grammar cannot be enforced: {cause:.300}")).with_reason("bad-grammar")
 }

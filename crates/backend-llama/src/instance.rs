@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 
 use nereid_backend::{GenerationStats, RequestHandler, RequestTask, SharedGenerationStats, spawn_thread};
 use nereid_sched::{GenerationLimits, GenerationScheduler};
-use nereid_status::{Result, contain_panic};
+use nereid_status::{Error, Result, contain_panic};
 use parking_lot::{Condvar, Mutex};
 
 use crate::context::Context;
@@ -23,6 +23,7 @@ pub(crate) struct LlamaInstance {
     vocabulary: Arc<Vocabulary>,
     defaults: Randomness,
     context_length: usize,
+    max_sequences: usize,
     /// Made for the first request with a grammar, since it indexes the whole vocabulary.
     grammars: Option<GrammarCompiler>,
     thread: Option<JoinHandle<()>>,
@@ -52,12 +53,21 @@ impl LlamaInstance {
             vocabulary,
             defaults: options.defaults,
             context_length: limits.cells.min(options.context_length as usize),
+            max_sequences: limits.sequences,
             grammars: None,
         })
     }
 
     fn prepare(&mut self, task: &RequestTask) -> Result<(GenerationRequest, Option<GrammarState>)> {
         let mut request = GenerationRequest::read(task, &self.vocabulary, self.defaults, self.context_length)?;
+        // More would wait outside the model's queue, ahead of every other caller.
+        if request.params.choices > self.max_sequences {
+            let problem =
+                format!("'n' is {}, and the model runs {} answers at once", request.params.choices, self.max_sequences);
+            return Err(
+                Error::invalid(problem).with_help("send several requests, or raise its parameter max_sequences")
+            );
+        }
         let Some(grammar) = request.params.grammar.take() else { return Ok((request, None)) };
         let compiler = match &mut self.grammars {
             Some(compiler) => compiler,

@@ -40,7 +40,7 @@ impl GenerationRequest {
         }
         let parameters = task.context.parameters.to_json();
         let json = text_input(task, "sampling_parameters")?.unwrap_or(&parameters);
-        let mut params = SamplingParams::parse(json, defaults, vocabulary.tokens.len())?;
+        let mut params = SamplingParams::parse(json, &parameters, defaults, vocabulary.tokens.len())?;
         let prompt = tokenize(text, vocabulary, context_length)?;
         params.max_tokens = params.max_tokens.min(context_length - prompt.len());
         let is_asked = |name: &&str| flag_input(task, &format!("return_{name}")).unwrap_or(false);

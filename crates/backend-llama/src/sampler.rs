@@ -200,7 +200,7 @@ mod tests {
     fn penalties_count_the_answer_and_repetition_counts_the_prompt_too() {
         let json =
             r#"{"presence_penalty": 1, "frequency_penalty": "0.5", "repetition_penalty": 2, "logit_bias": {"3": 7}}"#;
-        let params = SamplingParams::parse(json, PLAIN, 4).expect("valid parameters");
+        let params = SamplingParams::parse(json, "{}", PLAIN, 4).expect("valid parameters");
         let mut history = TokenHistory::new(&[0, 1], &params);
         history.add(2, &params);
         history.add(2, &params);

@@ -47,15 +47,17 @@ pub(crate) struct SamplingParams {
 }
 
 impl SamplingParams {
-    pub(crate) fn parse(json: &str, defaults: Randomness, vocabulary_size: usize) -> Result<Self> {
-        if json.len() > MAX_JSON_BYTES {
-            let problem =
-                format!("the sampling parameters have {} bytes, and the limit is {MAX_JSON_BYTES}", json.len());
+    /// What `json` leaves out is taken from `fallback`, whose unknown members are ignored.
+    pub(crate) fn parse(json: &str, fallback: &str, defaults: Randomness, vocabulary_size: usize) -> Result<Self> {
+        let bytes = json.len().max(fallback.len());
+        if bytes > MAX_JSON_BYTES {
+            let problem = format!("the sampling parameters have {bytes} bytes, and the limit is {MAX_JSON_BYTES}");
             return Err(Error::invalid(problem).with_help("send a smaller schema, or fewer tools"));
         }
         let members = serde_json::from_str(json)
             .map_err(|error| Error::invalid(format!("'sampling_parameters' is not a JSON object: {error}")))?;
-        let mut reader = MemberReader { members, known: Vec::new() };
+        let mut reader =
+            MemberReader { members, fallback: serde_json::from_str(fallback).unwrap_or_default(), known: Vec::new() };
         let count = |count: i64| count.max(0) as usize;
         let biases = format!("an object of token ids below {vocabulary_size}, each with a bias from -100 to 100");
         let stops = format!("up to {MAX_STOPS} strings of 1 to {MAX_STOP_BYTES} bytes");
@@ -94,6 +96,7 @@ impl SamplingParams {
 /// Takes the members of an object one by one. Null counts as absent, and a number may be quoted, as in Triton's samples.
 struct MemberReader {
     members: Map<String, Value>,
+    fallback: Map<String, Value>,
     known: Vec<&'static str>,
 }
 
@@ -105,7 +108,8 @@ impl MemberReader {
         convert: impl FnOnce(Value) -> Option<T>,
     ) -> Result<Option<T>> {
         self.known.push(key);
-        let Some(value) = self.members.remove(key).filter(|value| !value.is_null()) else { return Ok(None) };
+        let given = self.members.remove(key).filter(|value| !value.is_null());
+        let Some(value) = given.or_else(|| self.fallback.remove(key)) else { return Ok(None) };
         let refusal = format!("'{key}' takes {wanted}, got {:.80}", value.to_string());
         convert(value).map(Some).ok_or_else(|| Error::invalid(refusal))
     }

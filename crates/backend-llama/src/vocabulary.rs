@@ -20,6 +20,8 @@ pub(crate) struct Vocabulary {
     pub(crate) end_tokens: Vec<Token>,
     /// The special tokens by their first byte, longest first.
     special_tokens: [Vec<Token>; 256],
+    /// The markup that is not classed as special, such as gpt-oss's `<|start|>`. A bar tells it from words and HTML tags.
+    user_defined_markup: Vec<String>,
     longest_token_bytes: usize,
 }
 
@@ -35,7 +37,9 @@ impl Vocabulary {
         for group in &mut special_tokens {
             group.sort_by_key(|&token: &Token| Reverse(tokens[token as usize].0.len()));
         }
+        let markup = tokens.iter().filter(|(bytes, traits)| traits.is_user_defined && bytes.contains(&b'|'));
         Self {
+            user_defined_markup: markup.map(|(bytes, _)| String::from_utf8_lossy(bytes).into()).collect(),
             end_tokens: (0..).zip(&tokens).filter(|(_, (_, traits))| traits.ends_generation).map(|it| it.0).collect(),
             longest_token_bytes: tokens.iter().map(|(bytes, _)| bytes.len()).max().unwrap_or(0).max(1),
             special_tokens,
@@ -72,16 +76,32 @@ impl Vocabulary {
 
     /// Splits a prompt at its special tokens as llama.cpp does, but removes the breaks before it tokenizes the rest.
     fn tokenize_with_breaks(&self, mut prompt: &str) -> Result<Vec<Token>> {
-        let plain = |text: &str| self.model.tokenize(&text.replace(TOKEN_BREAK, ""), false);
         let mut tokens = Vec::new();
         while let Some((before, token, after)) = self.split_at_special(prompt) {
             let TokenTraits { strips_left, strips_right, .. } = self.traits(token);
-            tokens.extend(plain(if strips_left { before.trim_ascii_end() } else { before })?);
+            tokens.extend(self.tokenize_plain(if strips_left { before.trim_ascii_end() } else { before })?);
             tokens.push(token);
             prompt = if strips_right { after.trim_ascii_start() } else { after };
         }
-        tokens.extend(plain(prompt)?);
+        tokens.extend(self.tokenize_plain(prompt)?);
         Ok(tokens)
+    }
+
+    /// Tokenizes text that has no special token. It is cut wherever a break stands inside user-defined markup.
+    fn tokenize_plain(&self, with_breaks: &str) -> Result<Vec<Token>> {
+        let text = with_breaks.replace(TOKEN_BREAK, "");
+        let mut breaks = Vec::new();
+        for piece in with_breaks.split(TOKEN_BREAK) {
+            breaks.push(breaks.last().unwrap_or(&0) + piece.len());
+        }
+        let break_inside = |(start, markup): (usize, &str)| {
+            breaks.get(breaks.partition_point(|&at| at <= start)).copied().filter(|&at| at < start + markup.len())
+        };
+        let found = self.user_defined_markup.iter().flat_map(|markup| text.match_indices(markup.as_str()));
+        let mut cuts: Vec<usize> = found.filter_map(break_inside).chain([0, text.len()]).collect();
+        cuts.sort_unstable();
+        let pieces = cuts.windows(2).map(|cut| self.model.tokenize(&text[cut[0]..cut[1]], false));
+        Ok(pieces.collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn split_at_special<'a>(&self, text: &'a str) -> Option<(&'a str, Token, &'a str)> {

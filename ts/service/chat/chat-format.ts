@@ -5,7 +5,7 @@ import { BadParameter, messageOf } from '../../base/errors.js';
 import type { ChatSettings } from '../../models/plan/chat.js';
 import type { ChatTool } from '../../protocol/chat.js';
 import { GENERIC_SYNTAX, inlineTools } from './generic-tools.js';
-import type { SpecialTokens } from './special-tokens.js';
+import { restoreReasoningTags, type SpecialTokens, unescapeBreaks } from './special-tokens.js';
 import type { TemplateMessage, TemplateRenderer, TemplateVariables } from './template-types.js';
 import { findToolSyntax, type ToolCallSyntax } from './tool-syntax.js';
 
@@ -64,8 +64,10 @@ export class ChatFormat {
       add_generation_prompt: true,
     };
     const kept = this.#specialTokens.keepAsText(given, 'messages');
+    for (const message of kept.messages)
+      if (message.role === 'assistant') message.content = restoreReasoningTags(message.content);
     try {
-      return native && given.tools ? native(kept) : this.#render(kept);
+      return unescapeBreaks(native && given.tools ? native(kept) : this.#render(kept));
     } catch (error) {
       throw new BadParameter('messages', `the model's chat template fails on these messages: ${messageOf(error)}`);
     }

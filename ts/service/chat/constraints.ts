@@ -45,7 +45,8 @@ function readTool(tool: unknown, index: number): ChatTool {
   if (typeof name !== 'string' || !TOOL_NAME.test(name))
     throw mistake(`${path}.function.name`, "up to 128 letters, digits, '_', '-', '.' and ':'", name);
   if (typeof description !== 'string') throw mistake(`${path}.function.description`, 'a string', description);
-  if (!isRecord(parameters)) throw mistake(`${path}.function.parameters`, 'a JSON schema', parameters);
+  if (!isRecord(parameters) || (parameters.type ?? 'object') !== 'object')
+    throw mistake(`${path}.function.parameters`, 'the JSON schema of an object', parameters);
   return { type: 'function', function: { name, description, parameters, ...(strict === true && { strict }) } };
 }
 

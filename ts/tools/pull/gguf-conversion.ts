@@ -57,7 +57,9 @@ export async function convertToGguf(conversion: GgufConversion, options: Referen
     const ended = describeEnd(error.signal ?? `status ${error.code}`, log);
     // The scratch folder's owner words the error for a full disk.
     if (signal.aborted || lackOfRoom(log)) throw error;
-    throw new NereidError('UNSUPPORTED', `llama.cpp cannot convert ${source.id}: its converter ${ended}`);
+    throw new NereidError('UNSUPPORTED', `llama.cpp cannot convert ${source.id}: its converter ${ended}`, {
+      help: 'pull a GGUF repository of this model instead',
+    });
   });
   await rm(folder, { recursive: true });
   await mkdir(dirname(target), { recursive: true });
