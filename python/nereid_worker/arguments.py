@@ -29,12 +29,12 @@ def parameters_to_json(parameters: dict[str, Any] | None) -> str:
     if parameters is None:
         return "{}"
     if not isinstance(parameters, dict):
-        raise TritonModelException(f"parameters must be a dict, got {type(parameters).__name__}")
+        raise TritonModelException(f"parameters must be a dict, got {type(parameters)}")
     for key, value in parameters.items():
         if not isinstance(key, str):
             raise TritonModelException(f"Expect parameters keys to have type str, found type {type(key)}")
         if not isinstance(value, (bool, int, float, str)):
             raise TritonModelException(
-                f"Expect parameters values to have type bool/int/float/str, found type {type(value)}"
+                f"Expect parameters values to have type bool/int/str, found type {type(value)}; a float will do too"
             )
     return json.dumps(parameters, allow_nan=False)

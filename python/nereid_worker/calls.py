@@ -7,22 +7,15 @@ import threading
 from concurrent.futures import Future
 
 from .channel import Message
-from .errors import TritonModelException
-from .instance import instance
-from .link import ReplyListener, link
+from .forks import forks
 from .payload import Buffer, Payload
 from .response import InferenceResponse, unpack_response
-
-
-def begin(request: Message, payload: Payload, is_stream: bool, listener: ReplyListener) -> int:
-    if not instance.is_serving:
-        raise TritonModelException("BLS is only supported during the 'execute' function.")
-    return link.begin({**request, "type": "infer", "is_stream": is_stream}, listener, payload)
 
 
 def call(request: Message, payload: Payload) -> Future[InferenceResponse]:
     """Starts a call that has one response. Cancelling the future cancels the call."""
     future: Future[InferenceResponse] = Future()
+    link = forks.connection()
 
     def on_reply(reply: Message, data: Buffer) -> None:
         if future.set_running_or_notify_cancel():
@@ -32,7 +25,7 @@ def call(request: Message, payload: Payload) -> Future[InferenceResponse]:
         if future.cancelled():
             link.post({"type": "cancel", "id": call_id})
 
-    call_id = begin(request, payload, False, on_reply)
+    call_id = link.begin({**request, "type": "infer", "is_stream": False}, on_reply, payload)
     future.add_done_callback(pass_on_cancellation)
     return future
 
@@ -47,7 +40,8 @@ class ResponseIterator:
         self._changed = threading.Condition()
         self._first_arrival: Future[None] = Future()
         self._first_arrival.set_running_or_notify_cancel()
-        self._call = begin(request, payload, True, self._add)
+        self._link = forks.connection()
+        self._call = self._link.begin({**request, "type": "infer", "is_stream": True}, self._add, payload)
 
     def __iter__(self) -> ResponseIterator:
         with self._changed:
@@ -64,7 +58,7 @@ class ResponseIterator:
             return self._responses[self._position - 1]
 
     def cancel(self) -> None:
-        link.send({"type": "cancel", "id": self._call})
+        self._link.send({"type": "cancel", "id": self._call})
 
     def _add(self, reply: Message, payload: Buffer) -> None:
         with self._changed:

@@ -3,6 +3,10 @@ from __future__ import annotations
 from enum import IntEnum
 
 
+# As in crates/status/src/lib.rs.
+MODEL_ERROR = "model-error"
+
+
 class TritonModelException(Exception):
     pass
 
@@ -45,7 +49,7 @@ class TritonError:
 
 
 def pack_error(error: TritonError) -> dict[str, str]:
-    return {"code": error.code().name, "message": error.message()}
+    return {"code": error.code().name, "message": error.message(), "reason": MODEL_ERROR}
 
 
 def error_text(packed: dict[str, str]) -> str:

@@ -69,4 +69,4 @@ def diagnose(step: str, error: BaseException) -> Message:
 
 
 def is_in_model(file: str) -> bool:
-    return file.startswith(os.path.dirname(instance.version_folder) + os.sep)
+    return file.startswith(instance.code_folder + os.sep)

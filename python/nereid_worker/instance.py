@@ -7,6 +7,8 @@ from dataclasses import dataclass
 class InstanceInfo:
     model_name: str = ""
     version_folder: str = ""
+    # The model's folder, or that of its backend.
+    code_folder: str = ""
     # True from the end of `initialize` to the start of `finalize`.
     is_serving: bool = False
 

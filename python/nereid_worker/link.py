@@ -76,7 +76,9 @@ class ServerConnection:
 
     def _own_channel(self) -> Channel:
         if not self._channel or not self.is_connected():
-            raise TritonModelException("only the model's own process can reach the server, and not one that it started")
+            raise TritonModelException(
+                "a process that the model started can only call models; do this in the model's own"
+            )
         return self._channel
 
     def _send_posted(self) -> None:

@@ -14,6 +14,7 @@ from typing import Callable, NoReturn
 from . import process
 from .channel import Channel, Message
 from .failures import diagnose, log_traceback
+from .forks import forks
 from .instance import instance
 from .link import link
 from .model import ModelRunner
@@ -120,4 +121,5 @@ def main() -> NoReturn:
     process.bind_to_server()
     events = Channel(process.take_socket())
     link.connect(events)
+    forks.listen()
     Worker(events).run()

@@ -33,16 +33,20 @@ class ModelRunner:
         self._running: set[Future[None]] = set()
 
     def load(self, name: str, version_folder: str, file: str) -> dict[str, bool]:
-        """Imports `file` as a module of the package that the version folder is, so that relative imports work."""
+        """Imports the model's class. An absolute `file` is that of a backend, which is outside the model's folder."""
         instance.model_name = name
         instance.version_folder = version_folder
         model_folder, version = os.path.split(version_folder)
         note_crashes()
         keep_to_loaded_files()
-        sys.path += [version_folder, model_folder]
+        is_backend = os.path.isabs(file)
+        instance.code_folder = os.path.dirname(file) if is_backend else model_folder
+        sys.path += [instance.code_folder, version_folder] if is_backend else [version_folder, model_folder]
         # In Triton the classes come from a module of this name, and some models import it.
         sys.modules["c_python_backend_utils"] = importlib.import_module("triton_python_backend_utils")
-        module = importlib.import_module(".".join([version, *os.path.splitext(file)[0].split(os.sep)]))
+        names = os.path.splitext(file)[0].split(os.sep)
+        # A model's own file is imported as part of its version folder's package, so that relative imports work.
+        module = importlib.import_module(names[-1] if is_backend else ".".join([version, *names]))
         self._class = getattr(module, "TritonPythonModel", None)
         if self._class is None:
             raise TritonModelException(f"{file} has no class named TritonPythonModel")
@@ -74,6 +78,7 @@ class ModelRunner:
                 future.add_done_callback(self._running.discard)
                 return result
             responses = self._check_returned(requests, returned if type(returned) is list else self._resolve(returned))
+            reschedule(requests, responses)
             for request, response in zip(requests, responses):
                 packed = response and request.get_response_sender()._pack_returned(response, result.payload)
                 if packed:
@@ -97,7 +102,7 @@ class ModelRunner:
 
     async def _finish(self, execution: Coroutine[Any, Any, Any], requests: list[InferenceRequest]) -> None:
         try:
-            self._check_returned(requests, await execution)
+            reschedule(requests, self._check_returned(requests, await execution))
         except BaseException as error:
             fail(requests, error)
 
@@ -105,7 +110,8 @@ class ModelRunner:
         if responses is None:
             return []
         if self.is_decoupled:
-            raise TritonModelException("the model is decoupled, so `execute` must use the senders and return None")
+            problem = f"Python model '{instance.model_name}' is using the decoupled mode"
+            raise TritonModelException(f"{problem} and the execute function must return None. Use the senders.")
         if not isinstance(responses, list):
             raise TritonModelException(f"`execute` must return a list, not {type(responses).__name__}")
         if len(responses) != len(requests):
@@ -141,6 +147,16 @@ async def capture(work: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | 
         return await work, None
     except BaseException as error:
         return None, error
+
+
+def reschedule(requests: list[InferenceRequest], responses: list[InferenceResponse | None]) -> None:
+    """Gives back the requests that the model wants to run again."""
+    if any(request._is_rescheduled and response for request, response in zip(requests, responses)):
+        # Triton's words, misspelling included.
+        raise TritonModelException("Expected a None object in the execute function return list for reschduled request")
+    for request in requests:
+        if request._is_rescheduled:
+            request.get_response_sender()._reschedule()
 
 
 def fail(requests: list[InferenceRequest], error: BaseException) -> None:

@@ -38,6 +38,8 @@ class InferenceTrace:
 class InferenceRequest:
     """A request that the model was given, or one that it makes to another model."""
 
+    _is_rescheduled = False
+
     def __init__(
         self,
         request_id: str = "",
@@ -106,8 +108,7 @@ class InferenceRequest:
         return self._sender
 
     def set_release_flags(self, flags: int) -> None:
-        if flags != TRITONSERVER_REQUEST_RELEASE_ALL:
-            raise TritonModelException("requests cannot be rescheduled; loop in a decoupled model instead")
+        self._is_rescheduled = flags == TRITONSERVER_REQUEST_RELEASE_RESCHEDULE
 
     def exec(self, decoupled: bool = False) -> InferenceResponse | ResponseIterator:
         return ResponseIterator(*self._pack()) if decoupled else call(*self._pack()).result()

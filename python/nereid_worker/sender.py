@@ -145,6 +145,13 @@ class InferenceResponseSender:
             self._is_closed = True
             self._wake_senders()
 
+    def _reschedule(self) -> None:
+        """Gives the request back to the server, unless it has ended. It comes again with another sender."""
+        with self._lock:
+            if not self._has_ended:
+                link.send({"type": "reschedule", "id": self._request})
+            self._is_closed = self._has_ended = True
+
     def _wake_senders(self) -> None:
         if self._changed:
             self._changed.notify_all()

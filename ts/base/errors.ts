@@ -2,7 +2,7 @@ import { type Diagnostic, renderDiagnostic } from './diagnostic.js';
 
 /** Triton's codes, each with one HTTP and one gRPC status. Later releases may add to them. */
 export type ErrorCode =
-  'INVALID_ARG' | 'NOT_FOUND' | 'ALREADY_EXISTS' | 'UNAVAILABLE' | 'UNSUPPORTED' | 'CANCELLED' | 'INTERNAL';
+  'INVALID_ARG' | 'NOT_FOUND' | 'ALREADY_EXISTS' | 'UNAVAILABLE' | 'UNSUPPORTED' | 'CANCELLED' | 'INTERNAL' | 'UNKNOWN';
 
 /** Every `ErrorCode`, for checking a code that came from outside. */
 export const ERROR_CODES: readonly ErrorCode[] = [
@@ -13,10 +13,16 @@ export const ERROR_CODES: readonly ErrorCode[] = [
   'UNSUPPORTED',
   'CANCELLED',
   'INTERNAL',
+  'UNKNOWN',
 ];
 
 /** Triton's opening words, by which its clients and ours know a request that never ran. */
 export const QUEUE_FULL = 'Exceeds maximum queue size';
+
+/** Triton's opening words for a load that could not read its model. */
+export function failedToPoll(model: string): string {
+  return `failed to load '${model}', failed to poll from model repository`;
+}
 
 /** Every error that Nereid raises. Branch on `code`: messages may change. */
 export class NereidError extends Error {

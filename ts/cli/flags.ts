@@ -48,12 +48,12 @@ const words = (list: string) => list.trim().split(/\s+/);
 
 /** Triton's flags that do nothing here. They are accepted, so that its command lines run, and named in a notice. */
 const WITHOUT_EFFECT = words(`
-  grpc-header-forward-pattern grpc-infer-allocation-pool-size grpc-max-response-pool-size
+  grpc-infer-allocation-pool-size grpc-max-response-pool-size
   grpc-keepalive-permit-without-calls grpc-http2-max-pings-without-data
   grpc-http2-min-recv-ping-interval-without-data grpc-http2-max-ping-strikes
-  metrics-interval-ms reuse-http-port http-header-forward-pattern
+  metrics-interval-ms reuse-http-port
   model-load-retry-count model-namespacing model-load-gpu-limit
-  backend-directory repoagent-directory cache-directory
+  repoagent-directory cache-directory
   cuda-virtual-address-size enable-peer-access buffer-manager-thread-count host-policy
   allow-sagemaker sagemaker-port sagemaker-safe-port-range sagemaker-thread-count
   allow-vertex-ai vertex-ai-port vertex-ai-thread-count vertex-ai-default-model`);

@@ -9,11 +9,9 @@ export function checkSupport(config: ModelConfig, report: DiagnosticCollector): 
   const { optimization, instance_group: groups, name } = config;
   // Ignoring these would change the model's answers, or skip a safeguard.
   const refused: UnsupportedField[] = [
-    [config.sequence_batching?.iterative_sequence, at(config, 'sequence_batching'), '`iterative_sequence`'],
     [config.model_repository_agents?.agents.length, at(config, 'model_repository_agents'), 'a repository agent'],
   ];
   const ignored: UnsupportedField[] = [
-    [config.ensemble_scheduling && config.response_cache?.enable, at(config, 'response_cache'), 'response_cache'],
     ...groups.flatMap((group): UnsupportedField[] => [
       [group.host_policy, at(group, 'host_policy'), 'host_policy'],
       [group.secondary_devices.length, at(group, 'secondary_devices'), 'secondary_devices'],

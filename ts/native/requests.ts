@@ -55,7 +55,8 @@ export function requestCalls(dispatcher: EngineCallDispatcher) {
     ): RequestId {
       const { model, dialect } = to;
       // The addon reads an object's properties slowly, and most requests have no option.
-      const options = (to.version ?? to.traceparent ?? to.session ?? to.legacy) === undefined ? undefined : to;
+      const options =
+        (to.version ?? to.traceparent ?? to.session ?? to.headers ?? to.legacy) === undefined ? undefined : to;
       const ticket =
         body instanceof Uint8Array
           ? handle.submitBytes(model, dialect, options, body, jsonLength)

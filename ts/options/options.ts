@@ -82,6 +82,8 @@ export interface ServerOptions extends Partial<Limits> {
   backendConfig?: Readonly<Record<string, Readonly<Record<string, string>>>>;
   /** Each runtime's library, folder or Python environment. A runtime that is not named here is searched for. */
   runtimePaths?: Partial<Record<RuntimeName | 'python', string>>;
+  /** The folder of backends that are written in Python, each a `NAME/model.py`. `/opt/tritonserver/backends` by default. */
+  backendDirectory?: string;
   /** The server's name in its metadata. `triton` by default, which some clients check. */
   id?: string;
   /** The size of the response cache, which serves the models whose configs enable it. By default there is no cache. */
@@ -112,6 +114,10 @@ export interface ServerOptions extends Partial<Limits> {
   httpRestrictedApi?: readonly Restriction[];
   /** Groups of gRPC APIs that need a secret in the metadata key `triton-grpc-protocol-HEADER`. */
   grpcRestrictedProtocol?: readonly Restriction[];
+  /** A regular expression. The HTTP headers whose names match it reach the model as request parameters. */
+  httpHeaderForwardPattern?: string;
+  /** The same for gRPC's metadata. */
+  grpcHeaderForwardPattern?: string;
   /** Which of Triton's metrics are reported. */
   metrics?: MetricsOptions;
   /** Which requests are traced, and where the traces go. By default none is. */
@@ -248,6 +254,13 @@ export const SERVER_OPTIONS = {
     flag: 'runtime-path',
     help: "A runtime's library, folder or Python environment, instead of searching; may be repeated.",
   },
+  backendDirectory: {
+    ...stringOption('PATH'),
+    default: '/opt/tritonserver/backends',
+    section: 'Models',
+    fromTriton: true,
+    help: 'Where backends that are written in Python are, each as NAME/model.py.',
+  },
   id: {
     ...stringOption('NAME'),
     default: 'triton',
@@ -335,6 +348,18 @@ export const SERVER_OPTIONS = {
     section: 'gRPC',
     fromTriton: true,
     help: 'As for HTTP. The metadata key is triton-grpc-protocol-HEADER.',
+  },
+  httpHeaderForwardPattern: {
+    ...stringOption('REGEX'),
+    section: 'HTTP and WebSocket',
+    fromTriton: true,
+    help: 'Give models the headers whose names match, as request parameters.',
+  },
+  grpcHeaderForwardPattern: {
+    ...stringOption('REGEX'),
+    section: 'gRPC',
+    fromTriton: true,
+    help: 'Give models the metadata whose keys match, as request parameters.',
   },
   metrics: {
     ...nested('the metrics options', METRICS_OPTIONS),

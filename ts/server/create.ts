@@ -98,6 +98,8 @@ function createEngine(settings: ResolvedServerOptions): Engine {
     cacheBytes: settings.responseCacheByteSize,
     resourceSupplies: [...settings.rateLimitResources],
     loadsOnDemand: settings.modelControlMode === 'lazy',
+    httpHeaderPattern: settings.httpHeaderForwardPattern,
+    grpcHeaderPattern: settings.grpcHeaderForwardPattern,
     optionsByFlag: optionsByFlag(SERVER_OPTIONS, LISTEN_OPTIONS),
   };
   return Engine.create(options, settings.logger);

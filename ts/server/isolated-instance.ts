@@ -72,7 +72,7 @@ async function serve(engine: Engine): Promise<void> {
 }
 
 async function open(context: ServerContext, report: DiagnosticCollector): Promise<OpenedModel | undefined> {
-  const backend = order.isAccelerated ? accelerated : findBackend(order.written, report);
+  const backend = order.isAccelerated ? accelerated : findBackend(order.written, context.settings, report);
   if (!backend) return undefined;
   const loaded = backend.runtime && (await context.runtimes.load(backend.runtime));
   if (loaded && 'problem' in loaded) return report.error('missing-runtime', undefined, loaded.problem, loaded.fix);

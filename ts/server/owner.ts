@@ -123,6 +123,9 @@ export class OwnerThreadServices {
     const mode = this.#context.settings.modelControlMode;
     if (mode === 'explicit' || mode === 'lazy') return;
     const fix = `the control mode is ${mode}; start with --model-control-mode=explicit`;
-    throw new NereidError('UNAVAILABLE', `explicit model load / unload is not allowed: ${fix}`);
+    throw new NereidError(
+      'UNAVAILABLE',
+      `explicit model load / unload is not allowed if polling is enabled, or without model control: ${fix}`,
+    );
   }
 }

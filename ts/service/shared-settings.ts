@@ -12,6 +12,7 @@ const KEYS = [
   'allowOrigins',
   'allowRemoteControl',
   'websocketPingSecs',
+  'httpHeaderForwardPattern',
   'httpRestrictedApi',
   'grpcRestrictedProtocol',
 ] as const;

@@ -68,6 +68,9 @@ pub(crate) enum FromWorker {
         problem: Option<Value>,
     },
     Response(PackedResponse),
+    Reschedule {
+        id: u64,
+    },
     Log {
         level: String,
         text: String,

@@ -22,7 +22,7 @@ const TERMS: WorkerErrorPhrases = WorkerErrorPhrases {
 pub struct PythonModelLoadSpec {
     /// The version's folder, as an absolute path.
     pub folder: String,
-    /// The model's Python file, relative to `folder`.
+    /// The model's Python file, relative to `folder`, or the absolute path of its backend's.
     pub file: String,
     /// The `args` that each instance's `initialize` gets.
     pub args: Vec<HashMap<String, String>>,

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Instant;
 
-use nereid_backend::{LogSeverity, PendingWorkTimes, ResponseReceipt, TaskResponse};
+use nereid_backend::{LogSeverity, PendingWorkTimes, ResponseReceipt, ResponseSender, TaskResponse};
 use nereid_engine::RequestTargetAndOrigin;
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
@@ -99,6 +99,10 @@ impl<'a> WorkerMessageReader<'a> {
                 self.worker.settle(id, problem.map_or(Ok(value.unwrap_or_default()), Err));
             }
             FromWorker::Response(response) => deliver_response(self.worker, response, payload),
+            FromWorker::Reschedule { id } => {
+                self.worker.pending.lock().end_request(Instant::now(), id);
+                self.worker.take_sender(id).into_iter().for_each(ResponseSender::reschedule);
+            }
             FromWorker::Log { level, text } => log(level_named(&level), &text),
             FromWorker::Broken { cause } => self.worker.kill(&format!("was killed, since {cause}")),
             FromWorker::Infer { id, model, version, traceparent, is_stream, request } => {

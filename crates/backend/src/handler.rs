@@ -52,6 +52,9 @@ pub trait ResponseRecipient: Send {
     fn fail_with_batch(self: Box<Self>, error: Error) {
         self.finish(Err(error));
     }
+    fn reschedule(self: Box<Self>) {
+        self.finish(Err(Error::unsupported("this request cannot be rescheduled")));
+    }
     fn on_cancel(&self, hook: CancelCallback);
     fn record_first_token(&self) {}
 }
@@ -81,6 +84,13 @@ impl ResponseSender {
     pub fn fail_with_batch(mut self, error: Error) {
         if let Some(recipient) = self.0.take() {
             recipient.fail_with_batch(error);
+        }
+    }
+
+    /// Ends the task without a last response. Its request comes again as a new task.
+    pub fn reschedule(mut self) {
+        if let Some(recipient) = self.0.take() {
+            recipient.reschedule();
         }
     }
 

@@ -10,7 +10,7 @@ use nereid_cuda::{GpuRegistry, PoolSizes};
 use nereid_sched::ResourceAmount;
 use nereid_status::Result;
 use nereid_tensor::Bytes;
-use nereid_wire::RequestSizeLimits;
+use nereid_wire::{HeaderPattern, RequestSizeLimits};
 use parking_lot::Mutex;
 
 use crate::activity::ActivityCounter;
@@ -57,6 +57,8 @@ pub struct EngineSettings {
     pub bounds: AdmissionLimits,
     /// Whether a request for a model that is not loaded triggers its load and waits for it.
     pub loads_on_demand: bool,
+    pub http_header_pattern: HeaderPattern,
+    pub grpc_header_pattern: HeaderPattern,
 }
 
 /// The inference engine of one server, shared by all its front ends.

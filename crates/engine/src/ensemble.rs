@@ -1,6 +1,7 @@
 //! Ensembles: models that are a graph of other models. Each step is an ordinary request whose model is looked up by
 //! name when it runs, so it batches with other traffic and follows reloads.
 
+mod cache;
 mod dataflow;
 mod parts;
 mod run;
@@ -14,8 +15,10 @@ use nereid_status::Error;
 use nereid_wire::SequenceId;
 use parking_lot::Mutex;
 
+use self::cache::CacheLookup;
 use self::semaphore::Semaphore;
 use crate::activity::ActivityCounter;
+use crate::request::cache::CacheNamespace;
 use crate::request::job::ValidRequest;
 use crate::{CallerContext, Engine, FailureReason, ModelPlan, ModelVersionStats};
 
@@ -42,6 +45,8 @@ pub struct StepPlan {
     /// Each input name of the step's model, with the number of the ensemble tensor that feeds it.
     pub inputs: Vec<(String, usize)>,
     pub outputs: Vec<(String, usize)>,
+    /// The inputs without whose tensors the step is skipped.
+    pub needed_inputs: Vec<String>,
     /// The ensemble tensors among `outputs` whose readers all skip the tokens that this step's mask leaves out.
     pub masked_outputs: Vec<usize>,
     pub is_decoupled: bool,
@@ -52,6 +57,7 @@ pub struct StepPlan {
 pub(crate) struct LoadedEnsemble {
     plan: Arc<ModelPlan>,
     stats: Arc<Mutex<ModelVersionStats>>,
+    cache_namespace: CacheNamespace,
     engine: Weak<Engine>,
     runs: ActivityCounter,
     /// For each step, the semaphore that enforces `max_in_flight`, if the step is limited.
@@ -65,6 +71,7 @@ impl LoadedEnsemble {
     pub(crate) fn new(
         plan: Arc<ModelPlan>,
         stats: Arc<Mutex<ModelVersionStats>>,
+        cache_namespace: CacheNamespace,
         engine: Weak<Engine>,
         runs: ActivityCounter,
     ) -> Arc<Self> {
@@ -73,7 +80,7 @@ impl LoadedEnsemble {
         // order to free one.
         let semaphores =
             steps.iter().map(|step| max_in_flight.filter(|_| !step.is_stateful).map(Semaphore::new)).collect();
-        Arc::new(Self { plan, stats, engine, runs, semaphores, sequences: Mutex::default() })
+        Arc::new(Self { plan, stats, cache_namespace, engine, runs, semaphores, sequences: Mutex::default() })
     }
 
     /// Starts one request. It keeps its queue reservation until it ends, since it may wait at a semaphore, where no
@@ -88,9 +95,14 @@ impl LoadedEnsemble {
             let problem = format!("ensembles are nested over {MAX_NESTING} deep; one holds itself");
             return caller.reply(Err(Error::invalid(problem)));
         }
+        let cache_miss = match cache::look_up(self, &request, &caller) {
+            CacheLookup::Hit(outcome) => return caller.reply(outcome),
+            CacheLookup::Miss(key, time) => Some((key, time)),
+            CacheLookup::Uncached => None,
+        };
         let sequence_permit =
             request.context.sequence.as_ref().filter(|_| self.plan.is_stateful).map(|id| self.sequence_semaphore(id));
-        run::start(Arc::clone(self), request, caller, sequence_permit);
+        run::start(Arc::clone(self), request, caller, sequence_permit, cache_miss);
     }
 
     /// Calls [`crate::LoadedModelVersion::end_sequences`] on each stateful step.
@@ -111,5 +123,13 @@ impl LoadedEnsemble {
             semaphores.insert(id.clone(), Arc::downgrade(&semaphore));
             semaphore
         })
+    }
+}
+
+impl Drop for LoadedEnsemble {
+    fn drop(&mut self) {
+        if let Some(engine) = self.engine.upgrade().filter(|_| self.plan.caches) {
+            engine.shared.cache.forget(self.cache_namespace);
+        }
     }
 }

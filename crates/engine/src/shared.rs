@@ -2,7 +2,7 @@ use std::sync::{Arc, Weak};
 
 use nereid_backend::LogCallback;
 use nereid_status::Result;
-use nereid_wire::RequestSizeLimits;
+use nereid_wire::{HeaderPattern, RequestSizeLimits};
 use parking_lot::Mutex;
 
 use crate::execution::thread_pool::InstanceThreadPool;
@@ -19,6 +19,9 @@ pub struct EngineShared {
     pub regions: SharedMemoryRegions,
     pub cache: ResponseCache,
     pub limits: RequestSizeLimits,
+    /// The headers that reach models, from each protocol.
+    pub http_header_pattern: HeaderPattern,
+    pub grpc_header_pattern: HeaderPattern,
     pub responses: Arc<UnreadResponseBudget>,
     pub(crate) queue_budget: Arc<QueueBudget>,
     pub(crate) timer: Arc<CallbackTimer>,
@@ -36,6 +39,8 @@ impl EngineShared {
             regions: SharedMemoryRegions::default(),
             cache: ResponseCache::new(settings.cache_bytes),
             limits: settings.limits,
+            http_header_pattern: settings.http_header_pattern.clone(),
+            grpc_header_pattern: settings.grpc_header_pattern.clone(),
             responses: UnreadResponseBudget::new(settings.bounds.response_bytes),
             queue_budget: QueueBudget::new(settings.bounds),
             instance_threads: InstanceThreadPool::new(Arc::clone(&timer)),

@@ -11,7 +11,7 @@ use nereid_engine::{
     CancelToken, Engine, FrontEndRequest, LoadedModelVersion, RequestTargetAndOrigin, StreamedResponseCallback,
 };
 use nereid_status::{Error, Result};
-use nereid_wire::{Request, Response};
+use nereid_wire::{ForwardedHeaders, Request, Response};
 use prost::Message;
 use tokio::sync::oneshot;
 use tonic::{Status, Streaming};
@@ -35,13 +35,13 @@ impl HasRawTensors for ModelInferRequest {
 pub(crate) async fn unary(
     engine: &Arc<Engine>,
     request: ModelInferRequest,
-    traceparent: Option<String>,
+    metadata: &HeaderMap,
 ) -> Result<ModelInferResponse> {
     let (reply, outcome) = oneshot::channel();
     let id = request.id.clone();
     let problem = "ModelInfer RPC doesn't support models with decoupled transaction policy; use ModelStreamInfer";
     let refuse = Box::new(move |_| Err(Error::unsupported(problem)));
-    let _call = start(engine, request, traceparent, refuse, |outcome| drop(reply.send(outcome)));
+    let _call = start(engine, request, metadata, refuse, |outcome| drop(reply.send(outcome)));
     Ok(ModelInferResponse { id, ..outcome.await.map_err(|_| closing())?? })
 }
 
@@ -52,7 +52,6 @@ pub(crate) fn streaming(
     decoupled: DecoupledRequests,
 ) -> BoxStream<'static, Result<ModelStreamInferResponse, Status>> {
     let (metadata, _, requests) = call.into_parts();
-    let traceparent = text(metadata.as_ref(), "traceparent");
     let ends_on_error = text(metadata.as_ref(), "triton_grpc_error").is_some_and(|value| value == "true");
     stream::serve(Arc::clone(&engine), requests, shutdown, move |request, events| {
         let response_sink = stream_parts(&request, events.clone(), decoupled.clone());
@@ -70,7 +69,7 @@ pub(crate) fn streaming(
                 StreamReplyEvent::Ended(Ok(ModelStreamInferResponse { error_message: error.to_string(), ..about }))
             }
         };
-        start(&engine, request, traceparent.clone(), response_sink, move |outcome| events.post(last_event(outcome)))
+        start(&engine, request, metadata.as_ref(), response_sink, move |outcome| events.post(last_event(outcome)))
     })
 }
 
@@ -109,14 +108,24 @@ pub(crate) fn text(metadata: &HeaderMap, key: &str) -> Option<String> {
 fn start(
     engine: &Arc<Engine>,
     mut request: ModelInferRequest,
-    traceparent: Option<String>,
+    metadata: &HeaderMap,
     response_sink: ResponseSinkFactory,
     reply: impl FnOnce(Result<ModelInferResponse>) + Send + 'static,
 ) -> CancelOnDrop {
     let version = Some(mem::take(&mut request.model_version)).filter(|version| !version.is_empty());
-    let target =
-        RequestTargetAndOrigin { model: mem::take(&mut request.model_name), version, protocol: "grpc", traceparent };
-    let adapter = GrpcRequestAdapter { request, shared: Vec::new(), response_sink: Some(response_sink), reply };
+    let traceparent = text(metadata, "traceparent");
+    let tracestate = text(metadata, "tracestate");
+    let pairs = metadata.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+    let headers = engine.shared.grpc_header_pattern.select(pairs);
+    let target = RequestTargetAndOrigin {
+        model: mem::take(&mut request.model_name),
+        version,
+        protocol: "grpc",
+        traceparent,
+        tracestate,
+    };
+    let adapter =
+        GrpcRequestAdapter { request, headers, shared: Vec::new(), response_sink: Some(response_sink), reply };
     CancelOnDrop(wakeups::defer(|| engine.infer(target, adapter)))
 }
 
@@ -132,6 +141,7 @@ impl Drop for CancelOnDrop {
 /// Adapts one gRPC inference request, and its reply, to the engine's [`FrontEndRequest`].
 struct GrpcRequestAdapter<R> {
     request: ModelInferRequest,
+    headers: ForwardedHeaders,
     /// The outputs that go to shared memory.
     shared: Vec<String>,
     response_sink: Option<ResponseSinkFactory>,
@@ -144,7 +154,8 @@ impl<R: FnOnce(Result<ModelInferResponse>) + Send + 'static> FrontEndRequest for
     }
 
     fn decode(&mut self, _: &LoadedModelVersion) -> Result<Request> {
-        let request = message::decode(mem::take(&mut self.request))?;
+        let mut request = message::decode(mem::take(&mut self.request))?;
+        mem::take(&mut self.headers).add_to(&mut request.context)?;
         let shared = request.outputs.iter().filter(|output| output.window.is_some());
         self.shared = shared.map(|output| output.name.clone()).collect();
         Ok(request)

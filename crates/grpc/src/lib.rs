@@ -60,6 +60,7 @@ fn to_status(error: Error) -> Status {
         ErrorCode::Unsupported => tonic::Code::Unimplemented,
         ErrorCode::Cancelled => tonic::Code::Cancelled,
         ErrorCode::Internal => tonic::Code::Internal,
+        ErrorCode::Unknown => tonic::Code::Unknown,
     };
     message.truncate(message.floor_char_boundary(MAX_STATUS_BYTES));
     Status::new(code, message)

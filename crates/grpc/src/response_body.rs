@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use http::HeaderMap;
@@ -14,7 +14,8 @@ use http_body::Frame;
 use nereid_engine::{Engine, MIN_COUNTED_RESPONSE_BYTES, ResponseReservation};
 use nereid_status::name_options;
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, sleep_until};
 use tonic::Status;
 use tonic::body::Body;
 
@@ -92,6 +93,7 @@ struct SendState {
     waker: Option<Waker>,
     sent_bytes: usize,
     has_watcher: bool,
+    deadline_timer: Option<JoinHandle<()>>,
 }
 
 /// Response bytes that count as unread until the connection drops them.
@@ -114,9 +116,11 @@ impl Drop for CountedChunk {
 }
 
 impl StallWatchedBody {
-    pub(crate) fn wrap(body: Body, engine: Arc<Engine>, client: ClientStallContext) -> Body {
+    pub(crate) fn wrap(body: Body, engine: Arc<Engine>, client: ClientStallContext, deadline: Option<Instant>) -> Body {
         let state = Mutex::new(SendState { body, ..SendState::default() });
-        Body::new(Self(Arc::new(SharedBodyState { engine, client, buffered_chunks: 0.into(), state })))
+        let shared = Arc::new(SharedBodyState { engine, client, buffered_chunks: 0.into(), state });
+        shared.state.lock().deadline_timer = deadline.map(|at| tokio::spawn(expire(Arc::downgrade(&shared), at)));
+        Body::new(Self(shared))
     }
 
     fn count(&self, data: Bytes) -> Bytes {
@@ -192,6 +196,21 @@ impl SendState {
     fn drop_body(&mut self) {
         self.body = Body::empty();
         self.rest = None;
+        self.deadline_timer.take().iter().for_each(JoinHandle::abort);
+    }
+
+    /// Ends the call with `DEADLINE_EXCEEDED`.
+    fn time_out(&mut self, problem: impl Into<String>) {
+        self.drop_body();
+        self.failure = Some(Status::deadline_exceeded(problem));
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+}
+
+async fn expire(shared: Weak<SharedBodyState>, deadline: Instant) {
+    sleep_until(deadline).await;
+    if let Some(shared) = shared.upgrade() {
+        shared.state.lock().time_out("Deadline Exceeded");
     }
 }
 
@@ -240,11 +259,7 @@ async fn watch(shared: Weak<SharedBodyState>, sent_bytes: usize) {
         } else {
             continue;
         };
-        state.drop_body();
-        state.failure = Some(Status::deadline_exceeded(problem));
-        if let Some(waker) = state.waker.take() {
-            waker.wake();
-        }
+        state.time_out(problem);
         kept_pace = now;
     }
 }

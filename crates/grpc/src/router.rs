@@ -101,12 +101,18 @@ impl Router {
         let deadline = timeout(&head).map(|timeout| Instant::now() + timeout);
         tokio::select! {
             biased;
-            reply = self.route(&head, body, connection) => reply.unwrap_or_else(Reply::from),
+            reply = self.route(&head, body, connection, deadline) => reply.unwrap_or_else(Reply::from),
             () = wait_until(deadline) => Status::deadline_exceeded("Deadline Exceeded").into(),
         }
     }
 
-    async fn route(&self, head: &Parts, body: RecvStream, connection: Arc<Connection>) -> Result<Reply, Status> {
+    async fn route(
+        &self,
+        head: &Parts,
+        body: RecvStream,
+        connection: Arc<Connection>,
+        deadline: Option<Instant>,
+    ) -> Result<Reply, Status> {
         let Route { handler, limits, .. } = self.admit(head, &connection)?;
         let mut body =
             LimitCheckedBody::new(&head.headers, body, Arc::clone(&connection), Arc::clone(&self.engine), *limits)?;
@@ -116,7 +122,7 @@ impl Router {
                 let decoupled = DecoupledRequests::default();
                 // Boxed, so that unary calls do not carry this large future.
                 let response = Box::pin(self.stream(handler, head, body, decoupled.clone())).await?;
-                return Ok(self.watch_for_stalls(response, connection, Some(decoupled)));
+                return Ok(self.watch_for_stalls(response, connection, Some(decoupled), deadline));
             }
         };
         let request = body.only_message().await.map_err(|status| {
@@ -129,7 +135,7 @@ impl Router {
         if response.body().len() < MIN_COUNTED_RESPONSE_BYTES {
             return Ok(Reply::Small(response));
         }
-        Ok(self.watch_for_stalls(response.map(unary::body), connection, None))
+        Ok(self.watch_for_stalls(response.map(unary::body), connection, None, deadline))
     }
 
     /// Finds the call's route, if the connection and the access rules allow it.
@@ -149,13 +155,13 @@ impl Router {
 
     /// Runs a unary method, and returns its encoded reply.
     async fn unary(&self, handler: &UnaryHandler, head: &Parts, request: Bytes) -> Result<Vec<u8>, Status> {
-        let traceparent = infer::text(&head.headers, "traceparent");
         match handler {
             UnaryHandler::Infer => {
-                let reply = infer::unary(&self.engine, codec::decode(request)?, traceparent);
+                let reply = infer::unary(&self.engine, codec::decode(request)?, &head.headers);
                 reply.await.map(|reply| unary::encode(&reply))
             }
             UnaryHandler::LegacyInfer => {
+                let traceparent = infer::text(&head.headers, "traceparent");
                 let reply = self.legacy.infer(codec::decode(request)?, traceparent).boxed();
                 reply.await.map(|reply| unary::encode(&reply))
             }
@@ -208,9 +214,10 @@ impl Router {
         response: http::Response<Body>,
         connection: Arc<Connection>,
         decoupled: Option<DecoupledRequests>,
+        deadline: Option<Instant>,
     ) -> Reply {
         let client = ClientStallContext { connection, decoupled, timeout: self.body_timeout };
-        Reply::Streamed(response.map(|body| StallWatchedBody::wrap(body, Arc::clone(&self.engine), client)))
+        Reply::Streamed(response.map(|body| StallWatchedBody::wrap(body, Arc::clone(&self.engine), client, deadline)))
     }
 
     fn forbid(&self, refusal: Status) -> Status {

@@ -12,8 +12,8 @@ use nereid_engine::{
 };
 use nereid_status::{Result, contain_panic};
 use nereid_wire::{
-    BodyFormat, DecoupledResponseMode, Request, RequestBody, RequestSizeLimits, Response, ResponseEncoder,
-    SingleResponseCollector,
+    BodyFormat, DecoupledResponseMode, ForwardedHeaders, Request, RequestBody, RequestSizeLimits, Response,
+    ResponseEncoder, SingleResponseCollector,
 };
 use parking_lot::Mutex;
 
@@ -119,8 +119,11 @@ impl BodyReservation {
 pub struct EncodedRequestOptions {
     pub version: Option<String>,
     pub traceparent: Option<String>,
+    pub tracestate: Option<String>,
     /// The connection's id from `beginSession`, if its sequences end with it.
     pub session: Option<f64>,
+    /// The request's headers. Set only if some may be forwarded.
+    pub headers: Option<Vec<(String, String)>>,
     /// Set for a request of the old API, whose body has no JSON.
     pub legacy: Option<LegacyRequestHeaders>,
 }
@@ -171,20 +174,33 @@ impl EngineHandle {
         options: Option<EncodedRequestOptions>,
         body: &mut IncomingBody,
     ) -> AsyncCallTicket<EncodedReply, EncodedReply> {
-        let EncodedRequestOptions { version, traceparent, session, legacy } = options.unwrap_or_default();
+        let EncodedRequestOptions { version, traceparent, tracestate, session, headers, legacy } =
+            options.unwrap_or_default();
         let body = body.0.take();
         let dialect = BodyFormat::named(&dialect);
         let mut wakeups = mem::take(&mut self.wakeups);
         let start = |engine: &Arc<EngineWithSharedState>, reply| {
-            let target = RequestTargetAndOrigin { model, version, protocol: dialect.protocol(), traceparent };
+            let target =
+                RequestTargetAndOrigin { model, version, protocol: dialect.protocol(), traceparent, tracestate };
             if let Some(legacy) = legacy {
                 return Ok(Some(engine.infer(target, legacy.exchange(body.into_binary(), reply)?)));
             }
             let limits = engine.shared.limits;
             let responses = Arc::clone(&engine.shared.responses);
             let session = session.map(|session| session as u64);
-            let exchange =
-                BodyRequestAdapter { body, dialect, session, limits, responses, encoder: None, single: None, reply };
+            let pairs = headers.iter().flatten().map(|(name, value)| (name.as_str(), value.as_bytes()));
+            let headers = engine.shared.http_header_pattern.select(pairs);
+            let exchange = BodyRequestAdapter {
+                body,
+                dialect,
+                session,
+                headers,
+                limits,
+                responses,
+                encoder: None,
+                single: None,
+                reply,
+            };
             Ok(Some(engine.infer(target, exchange)))
         };
         let ticket = wakeups.defer(|| self.begin(start));
@@ -219,6 +235,7 @@ struct BodyRequestAdapter {
     body: RequestBody,
     dialect: BodyFormat,
     session: Option<u64>,
+    headers: ForwardedHeaders,
     limits: RequestSizeLimits,
     responses: Arc<UnreadResponseBudget>,
     /// Set once the body is decoded.
@@ -240,6 +257,7 @@ impl FrontEndRequest for BodyRequestAdapter {
     fn decode(&mut self, model: &LoadedModelVersion) -> Result<Request> {
         let (mut request, encoder) = self.body.take().decode(self.dialect, model, &self.limits)?;
         request.context.session = self.session;
+        mem::take(&mut self.headers).add_to(&mut request.context)?;
         self.encoder = Some(encoder);
         Ok(request)
     }

@@ -7,7 +7,7 @@ use napi_derive::napi;
 use nereid_cuda::PoolSizes;
 use nereid_engine::{AdmissionLimits, Engine, EngineSettings};
 use nereid_status::{Result, set_option_names};
-use nereid_wire::RequestSizeLimits;
+use nereid_wire::{HeaderPattern, RequestSizeLimits};
 use parking_lot::Mutex;
 
 use crate::memory::IdleTrimmer;
@@ -29,6 +29,8 @@ pub struct EngineOptions {
     pub cache_bytes: f64,
     pub resource_supplies: Vec<ResourceCount>,
     pub loads_on_demand: bool,
+    pub http_header_pattern: Option<String>,
+    pub grpc_header_pattern: Option<String>,
     /// The option that each command-line flag sets, for the advice in errors.
     pub options_by_flag: HashMap<String, String>,
 }
@@ -94,6 +96,8 @@ impl EngineWithSharedState {
             cache_bytes: options.cache_bytes as usize,
             resource_supplies: options.resource_supplies.into_iter().map(Into::into).collect(),
             loads_on_demand: options.loads_on_demand,
+            http_header_pattern: HeaderPattern::new(options.http_header_pattern.as_deref())?,
+            grpc_header_pattern: HeaderPattern::new(options.grpc_header_pattern.as_deref())?,
         };
         let engine =
             Engine::new(settings, Arc::new(ControlPlaneForwarder(Arc::clone(outbox))), owner::log(Arc::clone(outbox)))?;

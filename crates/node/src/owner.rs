@@ -149,6 +149,7 @@ pub struct TraceRecord {
     pub request_id: String,
     pub protocol: &'static str,
     pub traceparent: Option<String>,
+    pub tracestate: Option<String>,
     /// When the request arrived. All times are in nanoseconds since the epoch.
     pub start: BigInt,
     pub end: BigInt,
@@ -189,6 +190,7 @@ impl From<RequestTrace> for TraceRecord {
             request_id: trace.request_id,
             protocol: trace.protocol,
             traceparent: trace.traceparent,
+            tracestate: trace.tracestate,
             start: after(Duration::ZERO),
             end: after(trace.duration),
             run: trace.run.map(convert),

@@ -51,7 +51,7 @@ pub struct ObjectToDownload {
 #[napi(object, object_from_js = false)]
 pub struct StoreFailure {
     #[napi(
-        ts_type = "'Settings' | 'Denied' | 'Missing' | 'Changed' | 'BadKey' | 'Corrupt' | 'Unavailable' | 'Disk' | 'Cancelled'"
+        ts_type = "'Settings' | 'Denied' | 'Missing' | 'Changed' | 'BadKey' | 'Corrupt' | 'Encoded' | 'Unavailable' | 'Disk' | 'Cancelled'"
     )]
     pub cause: String,
     pub message: String,

@@ -229,6 +229,16 @@ impl<I: Hash + Eq + Clone, T, S: Clone> SequenceBatcher<I, T, S> {
         self.remove_if_over(&name);
     }
 
+    /// Puts the request in `slot` back at the front of its sequence, in place of finishing it.
+    pub fn reschedule(&mut self, now: Instant, slot: SequenceSlot, payload: T) {
+        let id = RequestId(self.next_id);
+        self.next_id += 1;
+        let (name, sequence) = self.holder(slot);
+        sequence.waiting.push_front(QueuedRequest { id, starts: false, arrived: now, expires: None, payload });
+        self.sequence_of.insert(id, name);
+        self.finish(now, slot, None);
+    }
+
     /// Starts draining: batches no longer wait to grow, and idle sequences yield their slots to the backlog.
     pub fn stop_delaying(&mut self) {
         self.policy.max_delay = Duration::ZERO;

@@ -10,6 +10,9 @@ pub use option_names::{name_options, set_option_names};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// The reason of an error that a Python model worded. Clients match on its text, so nothing is put before it.
+pub const MODEL_ERROR: &str = "model-error";
+
 /// The category of an error, which decides its HTTP and gRPC status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorCode {
@@ -20,13 +23,14 @@ pub enum ErrorCode {
     Unsupported,
     Cancelled,
     Internal,
+    Unknown,
 }
 
 impl ErrorCode {
     /// The code with this [`ErrorCode::name`], or `Internal` if there is none.
     pub fn named(name: &str) -> Self {
         use ErrorCode::*;
-        let codes = [InvalidArgument, NotFound, AlreadyExists, Unavailable, Unsupported, Cancelled];
+        let codes = [InvalidArgument, NotFound, AlreadyExists, Unavailable, Unsupported, Cancelled, Unknown];
         codes.into_iter().find(|code| code.name() == name).unwrap_or(Internal)
     }
 
@@ -40,6 +44,7 @@ impl ErrorCode {
             Self::Unsupported => "UNSUPPORTED",
             Self::Cancelled => "CANCELLED",
             Self::Internal => "INTERNAL",
+            Self::Unknown => "UNKNOWN",
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::{fmt, io, iter};
 
-use crate::transport::PermanentHttpError;
+use crate::transport::{PermanentHttpError, StoredCompressed};
 
 /// The category of a storage error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub enum StorageErrorKind {
     BadKey,
     /// The downloaded bytes do not match the store's checksum.
     Corrupt,
+    /// The object is stored with a content encoding.
+    Encoded,
     /// The store gave no usable response, in spite of retries.
     Unavailable,
     Disk,
@@ -57,6 +59,9 @@ impl From<object_store::Error> for StorageError {
         }
         let outermost: &(dyn Error + 'static) = &error;
         let innermost = iter::successors(Some(outermost), |&error| error.source()).last().unwrap_or(outermost);
+        if innermost.is::<StoredCompressed>() {
+            return Self::new(StorageErrorKind::Encoded, innermost);
+        }
         let Some(response) = innermost.downcast_ref::<PermanentHttpError>() else {
             return Self::new(StorageErrorKind::Unavailable, innermost);
         };

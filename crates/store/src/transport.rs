@@ -29,6 +29,17 @@ impl fmt::Display for PermanentHttpError {
 
 impl std::error::Error for PermanentHttpError {}
 
+#[derive(Debug)]
+pub(crate) struct StoredCompressed;
+
+impl fmt::Display for StoredCompressed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("it is stored with Content-Encoding: gzip")
+    }
+}
+
+impl std::error::Error for StoredCompressed {}
+
 /// Makes `object_store` send its requests through [`ResponseInspectingClient`].
 #[derive(Debug)]
 pub(crate) struct InspectingClientConnector;
@@ -52,6 +63,10 @@ impl HttpService for ResponseInspectingClient {
         let host = request.uri().host().unwrap_or_default().to_owned();
         let (mut head, body) = self.0.execute(request).await?.into_parts();
         let status = head.status;
+        // Google decompresses such an object on the way, so it has neither its listed size nor its checksum.
+        if status.is_success() && head.headers.get("x-goog-stored-content-encoding").is_some_and(|it| it == "gzip") {
+            return Err(HttpError::new(HttpErrorKind::Unknown, StoredCompressed));
+        }
         if status.is_success() {
             if let Some(checksum) = Checksum::stated(status, &head.headers) {
                 head.extensions.insert(checksum);

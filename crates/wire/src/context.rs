@@ -83,7 +83,7 @@ impl RequestContext {
             ("sequence_start", value) => self.starts_sequence = value.boolean()?,
             ("sequence_end", value) => self.ends_sequence = value.boolean()?,
             _ if key.starts_with("triton_") => {
-                return Err(Error::invalid("names that start with 'triton_' are reserved"));
+                return Err(Error::invalid("names that start with 'triton_' are reserved for Triton usage"));
             }
             (_, value) => self.parameters.0.push((key.into(), value)),
         }

@@ -13,6 +13,7 @@ mod digits;
 mod elements;
 mod encode;
 mod envelope;
+mod forwarded_headers;
 pub mod generate;
 mod limits;
 mod message;
@@ -33,6 +34,7 @@ pub use decode::{decode_elements, decode_request};
 pub use decompress::Decompressor;
 pub use encode::{EncodedResponse, V2ReplyOptions, encode_response};
 pub use envelope::WebSocketRoutingFields;
+pub use forwarded_headers::{ForwardedHeaders, HeaderPattern};
 pub use limits::RequestSizeLimits;
 pub use message::{
     ExecutionTimings, ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, SharedMemoryInput,

@@ -71,6 +71,10 @@ function routeAt(path: string): Route | LegacyRoute | undefined {
   return MATCHERS.find(({ pattern }) => pattern.test(path))?.route;
 }
 
+function listHeaders({ headers }: HttpRequest): [name: string, value: string][] {
+  return Object.entries(headers).map(([name, value]) => [name, String(value)]);
+}
+
 /** Counts a request that was denied access, and returns the error to send. */
 export function forbidden({ engine }: ProtocolService, problem: string, status = 403): HttpError {
   engine.monitoring.countRefusal('forbidden');
@@ -123,7 +127,9 @@ export class HttpApi {
     const version = parts.version;
     const traceparent = headers.traceparent as string | undefined;
     if ('dialect' in route) {
-      const to = { model, version, dialect: route.dialect, traceparent };
+      const forwardable = service.settings.httpHeaderForwardPattern ? listHeaders(request) : undefined;
+      const tracestate = headers.tracestate as string | undefined;
+      const to = { model, version, dialect: route.dialect, traceparent, tracestate, headers: forwardable };
       handleInfer(request, response, { service, to, framing: V2_FRAMING, ownsSocket: this.#ownsSocket });
       return;
     }

@@ -7,6 +7,7 @@ const STATUS: Record<ErrorCode, number> = {
   CANCELLED: 400,
   NOT_FOUND: 404,
   INTERNAL: 500,
+  UNKNOWN: 500,
   UNSUPPORTED: 501,
   UNAVAILABLE: 503,
 };
@@ -31,7 +32,10 @@ export class HttpError extends Error {
 }
 
 export function tooLarge(what: string, limit: number): HttpError {
-  return new HttpError(413, `${what} exceeds the limit of ${limit} bytes; raise it with --http-max-input-size`);
+  return new HttpError(
+    413,
+    `${what} exceeds the maximum allowed input size of ${limit} bytes; raise it with --http-max-input-size`,
+  );
 }
 
 /** Sends `body` as JSON. A string is taken to be JSON already. */

@@ -37,6 +37,8 @@ export const ensemble: Backend = {
         version,
         inputs: numbered(written.input_map),
         outputs: numbered(written.output_map),
+        // Skipping a stateful step could lose the start or end of its sequence.
+        neededInputs: member.isStateful ? [] : member.config.input.flatMap((it) => (it.optional ? [] : it.name)),
         maskedOutputs: maskedTensors({ written, member }, steps).map((tensor) => tensors.indexOf(tensor)),
         isDecoupled: Boolean(member.config.model_transaction_policy?.decoupled),
         isStateful: member.isStateful,
@@ -87,7 +89,7 @@ function checkLinks(config: ModelConfig, steps: ResolvedStep[], report: Diagnost
   const fail = (place: Location | undefined, problem: string, fix?: string) =>
     report.error('invalid-ensemble', place, `in ensemble ${config.name}, ${problem}`, fix);
   const writers = new Map<string, ModelAndTensorConfig>(
-    config.input.map((tensor) => [tensor.name, { model: config, tensor }]),
+    config.input.map((tensor) => [tensor.name, { model: config, tensor: asStepsSee(tensor) }]),
   );
   const link = (name: string, reader: ModelAndTensorConfig, place: Location | undefined) => {
     const writer = writers.get(name);
@@ -137,7 +139,12 @@ function checkLinks(config: ModelConfig, steps: ResolvedStep[], report: Diagnost
         );
     }
   }
-  for (const tensor of config.output) link(tensor.name, { model: config, tensor }, at(tensor));
+  for (const tensor of config.output) link(tensor.name, { model: config, tensor: asStepsSee(tensor) }, at(tensor));
+}
+
+/** One of the ensemble's own tensors, whose `dims` are for its callers and whose `reshape` is for its steps. */
+function asStepsSee(tensor: TensorConfig): TensorConfig {
+  return { ...tensor, dims: tensor.reshape?.shape ?? tensor.dims };
 }
 
 /**

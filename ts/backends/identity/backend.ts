@@ -1,3 +1,4 @@
+import { setTimeout } from 'node:timers/promises';
 import type { Backend } from '../backend.js';
 
 export const identity: Backend = {
@@ -7,6 +8,10 @@ export const identity: Backend = {
 
   configure({ engine, parameters }) {
     const delayMilliseconds = parameters.integer('execute_delay_ms', 2 ** 32 - 1) ?? 0;
-    return async ({ source }) => ({ model: await engine.runtimes.open('identity', source, { delayMilliseconds }) });
+    const creationSeconds = parameters.integer('creation_delay_sec', 86_400);
+    return async ({ source }) => {
+      if (creationSeconds) await setTimeout(creationSeconds * 1000);
+      return { model: await engine.runtimes.open('identity', source, { delayMilliseconds }) };
+    };
   },
 };

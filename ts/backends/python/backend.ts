@@ -32,30 +32,37 @@ interface PythonExceptionReport {
 }
 
 interface PythonModelParameters {
+  script: string | undefined;
   environmentPath: string | undefined;
   finalizeSeconds: number;
 }
 
-export const python: Backend = {
-  declaresTensors: true,
-  merges: 'if-asked',
-  keepsRowsApart: true,
-  trustsOutputs: true,
-  prefersGpu: true,
-  hasOwnProcesses: true,
-  detectsHangs: true,
+export const python = pythonBackend();
 
-  configure(context) {
-    const { config, parameters } = context;
-    // Mark the parameters as read: they are for the model's code, and must not be reported as unused.
-    for (const key of config.parameters.keys()) if (!key.startsWith('nereid.')) parameters.text(key);
-    const options = {
-      environmentPath: parameters.text(ENVIRONMENT_KEY) || undefined,
-      finalizeSeconds: parameters.integer('stub-timeout-seconds', 2 ** 31 - 1) ?? 30,
-    };
-    return recordingFiles(context, /\.py$/, (request) => open(context, options, request));
-  },
-};
+/** With a `script`, a backend that is written in Python: that one file serves all its models, which need no code. */
+export function pythonBackend(script?: string): Backend {
+  return {
+    declaresTensors: true,
+    merges: 'if-asked',
+    keepsRowsApart: true,
+    trustsOutputs: true,
+    prefersGpu: true,
+    hasOwnProcesses: true,
+    detectsHangs: true,
+
+    configure(context) {
+      const { config, parameters } = context;
+      // Mark the parameters as read: they are for the model's code, and must not be reported as unused.
+      for (const key of config.parameters.keys()) if (!key.startsWith('nereid.')) parameters.text(key);
+      const options = {
+        script,
+        environmentPath: parameters.text(ENVIRONMENT_KEY) || undefined,
+        finalizeSeconds: parameters.integer('stub-timeout-seconds', 2 ** 31 - 1) ?? 30,
+      };
+      return recordingFiles(context, /\.py$/, (request) => open(context, options, request));
+    },
+  };
+}
 
 async function open(
   context: BackendConfigureContext,
@@ -65,7 +72,7 @@ async function open(
   const { engine, report, modelSettings } = context;
   const folder = resolve(request.folder);
   const version = request.version;
-  const file = await findScript(request.config, join(request.folder, version), report);
+  const file = options.script ?? (await findScript(request.config, join(request.folder, version), report));
   const interpreter = file && (await chooseInterpreter(context, options, folder));
   if (!interpreter) return undefined;
 
@@ -85,7 +92,7 @@ async function open(
       },
       {
         folder: join(folder, version),
-        file: relative(join(folder, version), file),
+        file: options.script ?? relative(join(folder, version), file),
         args: initializeArguments(config, folder, version),
         incompleteConfig: isToComplete ? configToJson(withDefaults(config)) : undefined,
       },

@@ -44,6 +44,8 @@ export interface ModelLoadOptions {
 interface FetchedFilesAndMembers {
   /** The folder's fingerprint. Unset if a config, files or code came with the load request. */
   fingerprint: string | undefined;
+  /** The folder's fingerprint, if only a config came with the load request. */
+  overriddenFingerprint: string | undefined;
   members: MemberNamesAndLookup;
   /** The model's files, if they were downloaded or uploaded. */
   copy: LocalModelCopy | undefined;
@@ -88,6 +90,7 @@ export class ModelLoader {
     const decide = () => decideLoad(record, when, fingerprint, performance.now());
     try {
       if (isFromRepository) fingerprint = polledFingerprint ?? (await fingerprintOf(folder));
+      const overriddenFingerprint = config !== undefined && !copy ? await fingerprintOf(folder) : undefined;
       if (decide() === 'repeat-error') throw record?.error;
       const members = definition ? noMembers(this.#registry) : await this.#loadMembers(folder, options);
       // The policy is asked again, since loading the members may have evicted this model.
@@ -98,7 +101,7 @@ export class ModelLoader {
         if (isFromRepository && !polledFingerprint) fingerprint = copy.fingerprint;
       }
       const local = { ...folder, path: copy?.path ?? folder.path };
-      return await this.#replace(local, options, { fingerprint, members, copy });
+      return await this.#replace(local, options, { fingerprint, overriddenFingerprint, members, copy });
     } catch (error) {
       if (copy !== this.#registry.get(folder.name)?.serving?.copy) await copy?.release();
       throw error instanceof StorageError ? await this.#recordStorageError(folder, error, fingerprint) : error;
@@ -128,7 +131,7 @@ export class ModelLoader {
 
   /** Stages the model in a load slot, while any earlier load of it keeps serving, and then switches the traffic. */
   async #replace(folder: ModelFolder, options: ModelLoadOptions, inputs: FetchedFilesAndMembers): Promise<ModelStatus> {
-    const { fingerprint, members, copy } = inputs;
+    const { fingerprint, overriddenFingerprint, members, copy } = inputs;
     const interfaceBefore = describeInterface(this.#registry.get(folder.name));
     const { status, retired } = await this.#queue.inSlot(async () => {
       const began = performance.now();
@@ -148,6 +151,7 @@ export class ModelLoader {
         ...staged.traits,
         ...timing,
         fingerprint,
+        overriddenFingerprint,
         copy,
         reload,
       });

@@ -1,7 +1,7 @@
 /** The entry point for model control: every load and unload comes through here, whatever its cause. */
 
 import type { ServerContext } from '../../backends/context.js';
-import { invalid, LoadError, NereidError } from '../../base/errors.js';
+import { failedToPoll, invalid, LoadError, NereidError } from '../../base/errors.js';
 import { show } from '../../base/rules.js';
 import { usableMemory } from '../../options/limits.js';
 import type { ModelDefinition } from '../../protocol/model-definition.js';
@@ -56,11 +56,13 @@ export class ModelManager {
   /** Loads a model for the load API: from the repository, or from the config and files that came with the request. */
   async load(name: string, { config, files = {} }: LoadOverrides = {}): Promise<ModelStatus> {
     if (Object.keys(files).length === 0)
-      return this.#queue.run(name, async () => this.#loader.load(await this.#scanner.find(name), { config }));
-    if (config === undefined) throw invalid(`the files for model ${show(name)} need a config with them`);
+      return this.#queue.run(name, async () =>
+        this.#loader.load(await this.#scanner.find(name, failedToPoll(name.slice(0, 200))), { config }),
+      );
+    if (config === undefined) throw invalid(`${failedToPoll(name.slice(0, 200))}: its files need a config with them`);
     checkName(name);
     return this.#queue.run(name, async () => {
-      const upload = this.repositories.adopt(await storeFiles(files), name);
+      const upload = this.repositories.adopt(await storeFiles(name, files), name);
       return this.#loader.load({ name, path: upload.path, namesakes: [] }, { config, upload });
     });
   }

@@ -2,7 +2,7 @@
 
 import { mkdir, writeFile } from 'node:fs/promises';
 import { dirname, join, normalize } from 'node:path';
-import { invalid, messageOf } from '../../base/errors.js';
+import { failedToPoll, invalid, messageOf, NereidError } from '../../base/errors.js';
 import { staysWithin } from '../../base/files.js';
 import { lackOfRoom } from '../../base/full-disk.js';
 import { isRecord, show } from '../../base/rules.js';
@@ -23,8 +23,10 @@ export function readOverrides(parameters: unknown): LoadOverrides {
   for (const [key, value] of Object.entries(parameters)) {
     if (key !== 'config' && !key.startsWith('file:'))
       throw invalid(`unknown load parameter ${show(key)}; expected config, or file:PATH`);
+    // As in Triton, `file:/1/model.py` is within the model's folder too.
+    const path = key.replace(/^file:\/?/, '');
     if (key !== 'config' && value instanceof ArrayBuffer) {
-      files[key.slice('file:'.length)] = new Uint8Array(value);
+      files[path] = new Uint8Array(value);
       continue;
     }
     if (typeof value !== 'string')
@@ -32,7 +34,7 @@ export function readOverrides(parameters: unknown): LoadOverrides {
     if (key === 'config') continue;
     // Node's decoder would silently skip the characters that are not base64.
     if (/[^\w+/=\s-]/.test(value)) throw invalid(`load parameter ${show(key)} is not base64`);
-    files[key.slice('file:'.length)] = Buffer.from(value, 'base64');
+    files[path] = Buffer.from(value, 'base64');
   }
   return { config: (parameters.config as string | undefined) || undefined, files };
 }
@@ -41,7 +43,7 @@ export function readOverrides(parameters: unknown): LoadOverrides {
  * Writes uploaded files to a private folder. Keep it while the model serves, since its code may read it or be
  * restarted.
  */
-export async function storeFiles(files: Readonly<Record<string, Uint8Array>>): Promise<TemporaryFolder> {
+export async function storeFiles(model: string, files: Readonly<Record<string, Uint8Array>>): Promise<TemporaryFolder> {
   for (const name of Object.keys(files)) {
     if (!staysWithin(name) || /^\.$|\/$/.test(normalize(name)))
       throw invalid(`file ${show(name)} must be a path within the model's folder, such as 1/model.onnx`);
@@ -55,7 +57,10 @@ export async function storeFiles(files: Readonly<Record<string, Uint8Array>>): P
     } catch (error) {
       await scratch.remove();
       if (lackOfRoom(error)) throw scratch.explain(error);
-      throw invalid(`file ${show(name)} cannot be stored: ${messageOf(error)}`);
+      throw new NereidError(
+        'INTERNAL',
+        `${failedToPoll(model)}: file ${show(name)} cannot be stored: ${messageOf(error)}`,
+      );
     }
   }
   return { path, remove: () => scratch.remove() };

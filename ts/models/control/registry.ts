@@ -3,7 +3,7 @@
 import { EventEmitter } from 'node:events';
 import type { MemberModelInfo } from '../../backends/backend.js';
 import type { ServerContext } from '../../backends/context.js';
-import { LoadError } from '../../base/errors.js';
+import { failedToPoll, LoadError } from '../../base/errors.js';
 import { logDiagnostics } from '../../base/logger.js';
 import { partitionPoint } from '../../base/sorted.js';
 import { forEachInSlices } from '../../base/time-slices.js';
@@ -45,6 +45,8 @@ export interface ModelRecord extends ModelControlState {
 export interface ServedModelInfo {
   /** The fingerprint of the model's folder. Unset if a config or files came with the load request. */
   fingerprint: string | undefined;
+  /** The fingerprint that the folder had when a config came with the load request. */
+  overriddenFingerprint?: string | undefined;
   /** The model's estimated size, which counts against lazy mode's budget. */
   bytes: number;
   /** When the load finished, in milliseconds since the epoch. */
@@ -160,7 +162,10 @@ export class ModelRegistry {
     const { name, versions } = status;
     const errors = status.diagnostics.filter(({ severity }) => severity === 'error');
     const kept = record.serving ? '; what was loaded before goes on serving' : '';
-    const error = new LoadError(`load failed for model '${name}'${kept}`, errors, [name]);
+    const failed = `failed to load '${name}'${versions.length > 0 ? ` version ${versions.join(', ')}` : ''}`;
+    // Triton's words, which its clients match on. They differ by whether the config could be read.
+    const summary = versions.length > 0 ? `load failed for model '${name}': ${failed}` : failedToPoll(name);
+    const error = new LoadError(summary + kept, errors, [name]);
     const isStorageError = errors.some(({ code }) => code.startsWith('storage-'));
     record.failure = nextFailure(record, { at: performance.now(), fingerprint, isStorageError });
     record.error = error;
@@ -171,9 +176,7 @@ export class ModelRegistry {
       await engine.models.withdraw(name, reason, true);
     }
     logDiagnostics(settings.logger, status.diagnostics);
-    settings.logger.error(
-      `failed to load '${name}'${versions.length > 0 ? ` version ${versions.join(', ')}` : ''}${kept}`,
-    );
+    settings.logger.error(failed + kept);
     this.#emit('loadError', error);
     return error;
   }
@@ -223,7 +226,7 @@ export class ModelRegistry {
     const { status, reason } = this.#records.get(name) ?? {};
     const duplicate = isDuplicate && { reason: DUPLICATE_REASON };
     if (!status) return [{ name, ...duplicate }];
-    const state = { state: status.state, ...(status.state === 'UNAVAILABLE' ? { reason } : duplicate) };
+    const state = { state: status.state, ...(status.state === 'UNAVAILABLE' && { reason }), ...duplicate };
     if (status.versions.length === 0) return [{ name, ...state }];
     return status.versions.map((version) => ({ name, version, ...state }));
   }

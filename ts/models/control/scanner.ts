@@ -22,13 +22,13 @@ export class RepositoryScanner {
   }
 
   /** The folder of model `name`. It throws `NOT_FOUND`, with the nearest name, if there is none. */
-  async find(name: string): Promise<ModelFolder> {
+  async find(name: string, opening = 'Request for unknown model'): Promise<ModelFolder> {
     const folder = await this.lookUp(name);
     if (folder) return folder;
     const shown = name.slice(0, 200);
     const meant = await this.#repositories.nearestName(shown);
     const problem = `'${shown}' is not found in the repository${meant ? `; did you mean '${meant}'?` : ''}`;
-    throw new NereidError('NOT_FOUND', `Request for unknown model: ${problem}`);
+    throw new NereidError('NOT_FOUND', `${opening}: ${problem}`);
   }
 }
 

@@ -169,7 +169,7 @@ class ModelLoadAttempt {
   #check(config: ModelConfig): ValidatedModelSetup | undefined {
     const gpus = this.#context.gpus.map(({ ordinal }) => ordinal);
     this.triedAccelerator = this.#mayAccelerate && gpus.length > 0 && canAccelerate(config);
-    const backend = this.triedAccelerator ? accelerated : findBackend(config, this.#report);
+    const backend = this.triedAccelerator ? accelerated : findBackend(config, this.#context.settings, this.#report);
     return checkConfig({ config, backend, folder: this.#folder.path, gpus }, this.#context, this.#report);
   }
 

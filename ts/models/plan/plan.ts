@@ -124,8 +124,7 @@ function maySplit({ config, settings, ensemble }: ModelPlanInputs, report: Diagn
 }
 
 function mayCache({ config, server }: ModelPlanInputs, report: DiagnosticCollector): boolean {
-  if (!config.response_cache?.enable || config.ensemble_scheduling || config.model_transaction_policy?.decoupled)
-    return false;
+  if (!config.response_cache?.enable || config.model_transaction_policy?.decoupled) return false;
   if (server.responseCacheByteSize > 0) return true;
   const problem = `model '${config.name}' asks for the response cache, but the server has none`;
   report.notice('ignored', at(config, 'response_cache'), problem, 'pass --cache-config=local,size=BYTES');

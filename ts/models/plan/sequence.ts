@@ -95,6 +95,7 @@ export function planSequence(
     // model would start a stream for an empty row, which nobody could end.
     fixesRows:
       !batching.oldest && !config.model_transaction_policy?.decoupled && flags.some(({ flag }) => flag === 'READY'),
+    isIterative: batching.iterative_sequence,
     flags,
     idInput: controls.find(({ flag }) => flag === 'CORRID')?.input,
     states: initial.map((tensor, index) => {

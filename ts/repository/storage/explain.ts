@@ -58,6 +58,12 @@ export function explain(
           : '';
       return new StorageError('storage-corrupt', `${failed}: ${reason}`, `try again, or upload it again${lenient}`);
     }
+    case 'Encoded':
+      return new StorageError(
+        'storage-corrupt',
+        `${failed}: ${reason}`,
+        "upload it again uncompressed, without gcloud's -z and -Z",
+      );
     case 'Disk':
       return cacheError(subject, reason);
     default: {

@@ -48,7 +48,8 @@ export function addModel(
     out.counter(
       'nv_inference_request_failure',
       'Inference requests that failed.',
-      withLabel(labels, 'reason', reason),
+      // In Triton's order, which patterns in users' scripts rely on.
+      formatLabels({ model: stats.name, reason, version: stats.version, ...serving.labels }),
       count,
     );
   }

@@ -59,6 +59,7 @@ function spans(trace: TraceRecord): object[] {
   const [, traceId = randomBytes(16).toString('hex'), caller] = trace.traceparent?.split('-') ?? [];
   const span = (name: string, parentSpanId: string | undefined, start: bigint, end: bigint, more = {}) => ({
     traceId,
+    traceState: trace.tracestate,
     spanId: randomBytes(8).toString('hex'),
     parentSpanId,
     name,

@@ -33,7 +33,7 @@ export async function checkConfigFile(
   config.name ||= basename(resolve(folder));
   correctPlatform(config, own);
   fillPlatform(config, []);
-  const backend = findBackend(config, own);
+  const backend = findBackend(config, context.settings, own);
   const gpus = [0, ...config.instance_group.flatMap((group) => group.gpus.filter((gpu) => gpu > 0))];
   checkConfig({ config, backend, folder, gpus }, context, own);
   if (backend?.declaresTensors !== false) checkWrittenTensors(config, own);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nereid_backend::ResponseReceipt;
-use nereid_status::{Error, ErrorCode, Result, contain_panic};
+use nereid_status::{Error, ErrorCode, MODEL_ERROR, Result, contain_panic};
 use nereid_tensor::{Shape, Tensor};
 use nereid_wire::{ExecutionTimings as Timing, Parameter, Parameters, Request, RequestedOutput, Response};
 use parking_lot::{Mutex, MutexGuard};
@@ -19,11 +19,12 @@ use super::{LoadedEnsemble, StepPlan};
 use crate::activity::ActivityGuard;
 use crate::execution::batch::respond;
 use crate::models::plan::fits;
+use crate::request::cache::CacheKey;
 use crate::request::job::ValidRequest;
 use crate::request::queue_budget::QUEUE_FULL;
 use crate::{
     CallerContext, CancelToken, FailureReason, FrontEndRequest, LoadedModelVersion, ModelPlan, PinnedModels,
-    RequestDurations, RequestTargetAndOrigin, RequestWithCallbacks, StreamedResponseCallback, TensorPlan,
+    RequestDurations, RequestTargetAndOrigin, RequestWithCallbacks, StreamedResponseCallback,
 };
 
 /// A step's response parameters of these names replace the request's for the steps after it.
@@ -46,6 +47,8 @@ struct InheritedResponseMetadata {
     /// The receipts of upstream streamed responses. Holding them gives a decoupled step backpressure from every step
     /// downstream.
     receipts: Vec<ResponseReceipt>,
+    /// Set if the step was skipped: the error for a caller who asks for its outputs.
+    skipped: Option<Error>,
 }
 
 /// Something that happened to one ensemble request. Each `usize` is the index of a step.
@@ -83,6 +86,8 @@ struct EnsembleRun {
     sequence_permit: Option<Permit>,
     /// The rows whose text any step has truncated. The caller is told of them whichever outputs it asked for.
     truncated: BTreeSet<usize>,
+    /// After a cache miss: the key to store the outputs under, and how long the lookup took.
+    cache_miss: Option<(CacheKey, Duration)>,
     _active: ActivityGuard,
 }
 
@@ -99,6 +104,7 @@ pub(super) fn start(
     mut request: ValidRequest,
     caller: CallerContext,
     semaphore: Option<Arc<Semaphore>>,
+    cache_miss: Option<(CacheKey, Duration)>,
 ) {
     let plan = &ensemble.plan.ensemble;
     let now = Instant::now();
@@ -125,6 +131,7 @@ pub(super) fn start(
         first: None,
         sequence_permit: None,
         truncated,
+        cache_miss,
         _active,
     };
     let mailbox = Arc::new(RunEventQueue(Mutex::new(RunEventQueueState {
@@ -191,7 +198,7 @@ impl EnsembleRun {
             }
             RunEvent::Streamed(step, response, receipt) => self.forward_outputs(step, response, Some(receipt)),
             RunEvent::Ended(step, outcome) => {
-                let response = outcome?;
+                let response = outcome.map_err(|error| self.name_step(step, error))?;
                 if let Some(Timing { input, infer, output, .. }) = response.run {
                     self.timing.input += input;
                     self.timing.infer += infer;
@@ -205,6 +212,10 @@ impl EnsembleRun {
             }
         }
         while let Some((step, inputs)) = self.dataflow.next_step() {
+            if let Some(cause) = self.find_absent_input(step, &inputs) {
+                self.skip_step(step, cause);
+                continue;
+            }
             let request = self.step_request(step, inputs)?;
             match self.ensemble.semaphores[step]
                 .as_ref()
@@ -231,6 +242,35 @@ impl EnsembleRun {
         }
         let values = self.dataflow.next_outputs().unwrap_or_default();
         self.respond(values).map(Some)
+    }
+
+    /// Adds the step's model to an error whose text is the model's own.
+    fn name_step(&self, step: usize, error: Error) -> Error {
+        if error.reason() != Some(MODEL_ERROR) {
+            return error;
+        }
+        let model = &self.ensemble.plan.ensemble.steps[step].model;
+        Error { message: format!("{} (from model '{model}')", error.message), ..error.without_reason() }
+    }
+
+    /// Why a step cannot run, if it lacks a tensor that it needs.
+    fn find_absent_input(&self, step: usize, values: &[TensorWithOrigin]) -> Option<Error> {
+        let StepPlan { model, inputs, needed_inputs, .. } = &self.ensemble.plan.ensemble.steps[step];
+        let mut absent = inputs.iter().zip(values).filter(|(_, value)| value.tensor.is_none());
+        let ((name, _), value) = absent.find(|((name, _), _)| needed_inputs.contains(name))?;
+        let own = || {
+            Error::invalid(format!("model '{model}' is missing its required input '{name}'"))
+                .with_help("send the input that feeds it, or ask only for outputs that do not depend on it")
+        };
+        Some(value.origin.skipped.clone().unwrap_or_else(own))
+    }
+
+    fn skip_step(&mut self, step: usize, cause: Error) {
+        let origin = Arc::new(InheritedResponseMetadata { skipped: Some(cause), ..Default::default() });
+        for &(_, tensor) in &self.ensemble.plan.ensemble.steps[step].outputs {
+            self.dataflow.write(tensor, &TensorWithOrigin { tensor: None, origin: Arc::clone(&origin) });
+        }
+        self.dataflow.finish(step);
     }
 
     fn step_request(&mut self, step: usize, inputs: Vec<TensorWithOrigin>) -> Result<Request> {
@@ -305,7 +345,7 @@ impl EnsembleRun {
         let receipts = receipts.iter().cloned().chain(receipt).collect();
         merge(&mut sequence, parameters.0.iter().filter(|(key, _)| SEQUENCE_KEYS.contains(&key.as_str())));
         self.truncated.extend(parameters.truncated_rows());
-        let origin = Arc::new(InheritedResponseMetadata { parameters, sequence, receipts });
+        let origin = Arc::new(InheritedResponseMetadata { parameters, sequence, receipts, skipped: None });
         for (name, tensor) in &self.ensemble.plan.ensemble.steps[step].outputs {
             let given = outputs.iter().find(|(given, _)| **given == **name).map(|(_, tensor)| tensor.clone());
             self.dataflow.write(*tensor, &TensorWithOrigin { tensor: given, origin: Arc::clone(&origin) });
@@ -320,10 +360,21 @@ impl EnsembleRun {
         for (wanted, TensorWithOrigin { tensor, origin }) in
             self.request.outputs.iter().zip(values).filter_map(|(w, v)| Some((w, v?)))
         {
-            share[wanted.index] =
-                tensor.map(|tensor| adapt(plan, &plan.outputs[wanted.index].tensor, tensor)).transpose()?;
+            if let Some(cause) = &origin.skipped {
+                return Err(cause.clone());
+            }
+            let output = &plan.outputs[wanted.index].tensor;
+            share[wanted.index] = tensor
+                .map(|tensor| adapt(plan, output.reshape.as_ref().unwrap_or(&output.dims), tensor))
+                .transpose()?;
             merge(&mut parameters, origin.parameters.0.iter());
             parameters.set_truncated_rows(&self.truncated);
+        }
+        // The cache stores only tensors, so a response with parameters is not cached.
+        if let Some((key, _)) = self.cache_miss.filter(|_| parameters.is_empty())
+            && let Some(engine) = self.ensemble.engine.upgrade()
+        {
+            engine.shared.cache.insert(key, &self.request, &share);
         }
         Ok(Response { parameters, ..respond(plan, &self.request, share)? })
     }
@@ -341,7 +392,7 @@ impl EnsembleRun {
                 stats.record_batch(&self.timing);
                 self.request.count(
                     &mut stats,
-                    RequestDurations { total, first: self.first, run, cache: None },
+                    RequestDurations { total, first: self.first, run, cache: self.cache_miss.map(|(_, time)| time) },
                     &outcome,
                 );
             }
@@ -388,7 +439,7 @@ impl FrontEndRequest for StepRequestAdapter {
         let mut request = self.decoded.decode(model)?;
         for (name, tensor) in &mut request.inputs {
             if let Some(input) = plan.inputs.iter().find(|input| *input.tensor.name == **name) {
-                *tensor = adapt(plan, &input.tensor, tensor.clone())?;
+                *tensor = adapt(plan, &input.tensor.dims, tensor.clone())?;
             }
         }
         Ok(request)
@@ -404,8 +455,8 @@ impl FrontEndRequest for StepRequestAdapter {
 }
 
 /// Adds or removes a batch axis of 1, for a tensor that passes between a model that batches and one that does not.
-fn adapt(plan: &ModelPlan, planned: &TensorPlan, tensor: Tensor) -> Result<Tensor> {
-    let suits = |shape: &[usize]| fits(shape, plan.batch_axes(), &planned.dims);
+fn adapt(plan: &ModelPlan, dims: &[Option<usize>], tensor: Tensor) -> Result<Tensor> {
+    let suits = |shape: &[usize]| fits(shape, plan.batch_axes(), dims);
     let other: Shape = match tensor.shape() {
         shape if suits(shape) => return Ok(tensor),
         shape if plan.batch_axes() > 0 => [&[1], shape].concat().into(),

@@ -41,7 +41,7 @@ const CLASS_BITS: usize = 16;
 const STATELESS_FIX: &str = "to batch it all the same, write `dynamic_batching { }`";
 const STATEFUL_FIX: &str = "to batch it all the same, set the parameter nereid.batching to \"on\"";
 pub(crate) const BATCH_AXIS_FIX: &str = "if its first axis is not the batch, write `max_batch_size: 0`";
-pub(crate) const PADDING_FIX: &str = "check that it masks the values of nereid.pad, and the axes of nereid.trim";
+pub(crate) const PADDING_FIX: &str = "if it is quantized, other rows and padding change its scales; if not, check that it masks the values of nereid.pad, and the axes of nereid.trim";
 
 /// What is known so far about whether batching changes a model's outputs.
 #[derive(Default)]

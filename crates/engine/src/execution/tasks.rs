@@ -13,7 +13,7 @@ use nereid_wire::{ExecutionTimings, Response};
 
 use crate::execution::batch::{respond, wanted_outputs};
 use crate::execution::batch_runner::build_response;
-use crate::request::job::{InferenceJob, OVERHEAD_BYTES, ValidRequest};
+use crate::request::job::{InferenceJob, OVERHEAD_BYTES, StreamProgress, ValidRequest};
 use crate::scheduling::queue::{InstanceSlot, ModelQueue};
 use crate::{ModelPlan, ResponseReservation};
 
@@ -29,13 +29,7 @@ pub(crate) fn run(
     queue.open_tasks(jobs.len());
     let into_task = |job: InferenceJob| {
         let make = to_task(&queue.plan, &job.request);
-        make(ResponseSender::new(TaskResponseForwarder {
-            queue: Arc::clone(queue),
-            batch: Arc::clone(&batch),
-            job,
-            first_response: None,
-            unread: Arc::default(),
-        }))
+        make(ResponseSender::new(TaskResponseForwarder { queue: Arc::clone(queue), batch: Arc::clone(&batch), job }))
     };
     let tasks = jobs.into_iter().map(into_task).collect();
     // A panic drops the senders, which fails the requests.
@@ -75,10 +69,6 @@ struct TaskResponseForwarder {
     queue: Arc<ModelQueue>,
     batch: Arc<SharedBatchStartInfo>,
     job: InferenceJob,
-    /// The time from the request's arrival to its first response.
-    first_response: Option<Duration>,
-    /// The bytes of streamed responses that the caller has not read yet.
-    unread: Arc<AtomicUsize>,
 }
 
 /// The receipt of a streamed response, which counts its bytes as unread until it is dropped.
@@ -102,7 +92,7 @@ impl ResponseRecipient for TaskResponseForwarder {
         receipt: Option<ResponseReceipt>,
     ) -> Result<()> {
         let plan = &self.queue.plan;
-        let InferenceJob { request, caller, arrived, is_filler, .. } = &mut self.job;
+        let InferenceJob { request, caller, arrived, is_filler, stream, .. } = &mut self.job;
         if *is_filler {
             return Ok(());
         }
@@ -114,21 +104,22 @@ impl ResponseRecipient for TaskResponseForwarder {
         let response = Response { parameters, ..contain_panic(|| respond(plan, request, in_order(plan, &outputs)))? };
         let bytes = OVERHEAD_BYTES + response.byte_size();
         let _reservation = self.queue.shared.responses.reserve(bytes)?;
-        let waiting = self.unread.fetch_add(bytes, Relaxed);
+        let stream =
+            stream.get_or_insert_with(|| StreamProgress { first_response: arrived.elapsed(), unread: Arc::default() });
+        let waiting = stream.unread.fetch_add(bytes, Relaxed);
         let limit = self.queue.shared.queue_budget.bounds.model_bytes;
         let unread =
-            UnreadResponseGuard { total: Arc::clone(&self.unread), bytes, _reservation, _model_receipt: receipt };
+            UnreadResponseGuard { total: Arc::clone(&stream.unread), bytes, _reservation, _model_receipt: receipt };
         if waiting > limit {
             let problem = format!("over {limit} bytes of responses wait for the caller");
             return Err(Error::unavailable(problem).with_help("read them faster, or raise --max-queue-byte-size"));
         }
-        self.first_response.get_or_insert_with(|| arrived.elapsed());
         response_sink(response, Arc::new(unread));
         Ok(())
     }
 
     fn finish(self: Box<Self>, outcome: Result<TaskResponse>) {
-        let Self { queue, batch, mut job, first_response, .. } = *self;
+        let Self { queue, batch, mut job } = *self;
         let SharedBatchStartInfo { started, rows: batch_rows, ref is_counted } = *batch;
         let run = ExecutionTimings {
             queued: started,
@@ -144,7 +135,7 @@ impl ResponseRecipient for TaskResponseForwarder {
             Ok(TaskResponse { outputs, parameters }) => {
                 let share = in_order(&queue.plan, &outputs);
                 let (mut times, outcome) = build_response(&queue, &mut job, share, parameters, run);
-                times.first = first_response;
+                times.first = job.stream.as_ref().map(|stream| stream.first_response);
                 let mut stats = queue.stats.lock();
                 if !is_counted.swap(true, Relaxed) {
                     stats.record_batch(&run);
@@ -165,6 +156,13 @@ impl ResponseRecipient for TaskResponseForwarder {
             return self.finish(Err(error));
         }
         self.queue.rerun(self.job);
+        self.queue.close_task();
+    }
+
+    fn reschedule(self: Box<Self>) {
+        if !self.job.is_filler {
+            self.queue.reschedule(self.job);
+        }
         self.queue.close_task();
     }
 

@@ -20,6 +20,7 @@ use crate::ensemble::LoadedEnsemble;
 use crate::execution::batch_runner::BatchRunner;
 use crate::execution::instance::{BatchRunnerOrHandler, ServingInstance};
 use crate::execution::watchdog::BatchHangWatchdog;
+use crate::request::cache::CacheNamespace;
 use crate::request::job::ValidRequest;
 use crate::request::validate;
 use crate::scheduling::queue::{InstanceSlot, ModelQueue};
@@ -43,6 +44,7 @@ pub struct LoadedModelVersion {
     pub(crate) shared: Arc<EngineShared>,
     /// Whether the model's inputs and outputs may stay in GPU memory between the steps of an ensemble.
     pub(crate) accepts_device_tensors: bool,
+    pub(crate) cache_namespace: CacheNamespace,
     executor: QueueOrEnsemble,
     /// The hang watchdog. Only models whose instances run stacked tensors have one.
     watchdog: Option<Arc<BatchHangWatchdog>>,
@@ -101,11 +103,13 @@ impl LoadedModelVersion {
         let plan = Arc::new(plan);
         let drain_handles = DrainHandles::default();
         let ensemble_runs = drain_handles.activity.clone();
+        let cache_namespace = CacheNamespace::unique();
         let build = |executor, accepts_device_tensors, watchdog: Option<Arc<BatchHangWatchdog>>| Self {
             accepts_device_tensors,
             plan: Arc::clone(&plan),
             stats: Arc::clone(&stats),
             shared: Arc::clone(shared),
+            cache_namespace,
             executor,
             drain_handles: Mutex::new(DrainHandles { watchdog: watchdog.clone(), ..drain_handles }),
             watchdog,
@@ -114,7 +118,8 @@ impl LoadedModelVersion {
         let instances: Vec<AnyInstance> = match source {
             BackendOrEnsemble::Ensemble(engine) => {
                 let admitting = Mutex::new(Some(ensemble_runs.begin()));
-                let ensemble = LoadedEnsemble::new(Arc::clone(&plan), Arc::clone(&stats), engine, ensemble_runs);
+                let ensemble =
+                    LoadedEnsemble::new(Arc::clone(&plan), Arc::clone(&stats), cache_namespace, engine, ensemble_runs);
                 return Ok(build(QueueOrEnsemble::Ensemble(ensemble, admitting), false, None));
             }
             BackendOrEnsemble::Backend(open) => {
@@ -135,7 +140,7 @@ impl LoadedModelVersion {
         }
         let rate_limits = plan.claims.iter().map(|claim| shared.rate_limiter.register(claim.clone()));
         let rate_limits = rate_limits.collect::<Result<_>>()?;
-        let queue = ModelQueue::new(Arc::clone(&plan), instances.len(), Arc::clone(&stats), shared);
+        let queue = ModelQueue::new(Arc::clone(&plan), instances.len(), cache_namespace, Arc::clone(&stats), shared);
         let is_on_gpu = |any_instance: &AnyInstance| matches!(any_instance, AnyInstance::Tensors(instance) if instance.takes_device_tensors());
         let watchdog =
             matches!(instances[0], AnyInstance::Tensors(_)).then(|| BatchHangWatchdog::new(&queue, instances.len()));

@@ -25,8 +25,12 @@ impl CacheNamespace {
         Self(NEXT.fetch_add(1, Relaxed))
     }
 
-    pub(crate) fn key(self, request: &ValidRequest) -> CacheKey {
+    /// `members` are the namespaces of an ensemble's members.
+    pub(crate) fn key(self, request: &ValidRequest, members: &[Self]) -> CacheKey {
         let mut hash = blake3::Hasher::new();
+        for member in members {
+            hash.update(&member.0.to_le_bytes());
+        }
         for input in &request.inputs {
             hash.update(&input.as_ref().map_or(usize::MAX, |tensor| tensor.shape().len()).to_le_bytes());
             if let Some(tensor) = input {

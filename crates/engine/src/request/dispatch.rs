@@ -38,13 +38,14 @@ pub struct RequestTargetAndOrigin {
     pub protocol: &'static str,
     /// The caller's W3C trace context.
     pub traceparent: Option<String>,
+    pub tracestate: Option<String>,
 }
 
 impl RequestTargetAndOrigin {
     /// The target of an internal request, which one model makes to another. Such requests are still served while the
     /// engine drains.
     pub fn internal(model: String, version: Option<String>) -> Self {
-        Self { model, version, protocol: INTERNAL_PROTOCOL, traceparent: None }
+        Self { model, version, protocol: INTERNAL_PROTOCOL, traceparent: None, tracestate: None }
     }
 }
 

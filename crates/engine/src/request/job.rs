@@ -1,5 +1,6 @@
 //! The forms that a request takes inside the engine: validated, and then queued.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -143,6 +144,15 @@ pub(crate) struct InferenceJob {
     pub(crate) next_state: Option<ImplicitStateTensors>,
     /// Whether this is no real request, but fills the batch row of a sequence that has nothing to run.
     pub(crate) is_filler: bool,
+    /// Set once a decoupled model has streamed a response. It lasts across rescheduling.
+    pub(crate) stream: Option<StreamProgress>,
+}
+
+pub(crate) struct StreamProgress {
+    /// The time from the request's arrival to its first response.
+    pub(crate) first_response: Duration,
+    /// The bytes of streamed responses that the caller has not read yet.
+    pub(crate) unread: Arc<AtomicUsize>,
 }
 
 impl InferenceJob {
@@ -157,6 +167,7 @@ impl InferenceJob {
             slot: None,
             next_state: None,
             is_filler: false,
+            stream: None,
         }
     }
 

@@ -181,7 +181,7 @@ impl RegionRange {
         if data.len() > self.byte_size {
             return Err(Error::invalid(format!(
                 "shared memory size specified with the request for output '{output}' ({} bytes) \
-                 should be at least {} bytes to reservation the results",
+                 should be at least {} bytes to hold the results",
                 self.byte_size,
                 data.len()
             )));

@@ -24,7 +24,7 @@ pub(crate) fn validate_request(plan: &ModelPlan, shared: &EngineShared, mut requ
     limits.check(&request)?;
     let mut valid = ValidRequest { context: request.context, ..validate(plan, request.inputs, &request.outputs)? };
     if let Some(planned) = &plan.sequence {
-        sequence::validate(plan, planned, &valid)?;
+        sequence::validate(plan, planned, &mut valid)?;
     }
     for (wanted, output) in valid.outputs.iter_mut().zip(&request.outputs) {
         wanted.window = output.window.as_ref().map(|window| regions.resolve_range(window)).transpose()?;
@@ -104,9 +104,12 @@ fn place_inputs(plan: &ModelPlan, inputs: Vec<(String, Tensor)>) -> Result<Vec<O
     let required = || plan.inputs.iter().zip(&placed).filter(|(input, _)| !input.optional && !input.tensor.is_hidden);
     if required().any(|(_, tensor)| tensor.is_none()) {
         let missing = names(required().filter(|(_, tensor)| tensor.is_none()).map(|(input, _)| &input.tensor));
+        let expected = match (required().count(), plan.visible_inputs().count()) {
+            (least, most) if least == most => format!("{most} inputs"),
+            (least, most) => format!("number of inputs between {least} and {most}"),
+        };
         return Err(Error::invalid(format!(
-            "expected {} inputs but got {given} inputs for model '{model}'; missing required input(s) {missing}",
-            required().count()
+            "expected {expected} but got {given} inputs for model '{model}'; missing required input(s) {missing}"
         )));
     }
     Ok(placed)
@@ -186,7 +189,9 @@ fn place_outputs(plan: &ModelPlan, requested: &[RequestedOutput]) -> Result<Vec<
         }
         let datatype = plan.outputs[index].tensor.datatype;
         if *classification > 0 && matches!(datatype, DataType::Bool | DataType::Bytes) {
-            return Err(Error::invalid(format!("classification needs numbers, but output '{name}' is {datatype}")));
+            return Err(Error::invalid(format!(
+                "class result not available for output due to unsupported type '{datatype}'; ask for '{name}' without classification"
+            )));
         }
         if *classification > 0 && window.is_some() {
             return Err(Error::invalid(format!("output '{name}' cannot be both classified and in shared memory")));
@@ -205,14 +210,19 @@ fn place_outputs(plan: &ModelPlan, requested: &[RequestedOutput]) -> Result<Vec<
 /// Builds the request for a raw body with no JSON. The body is the model's only input, whose shape follows from its
 /// length.
 pub(crate) fn raw_request(plan: &ModelPlan, body: Bytes) -> Result<Request> {
-    let refuse =
-        |problem: String| Error::invalid(format!("a raw request cannot go to model '{}': {problem}", plan.name));
     let inputs: Vec<_> = plan.visible_inputs().collect();
     let [TensorPlan { name, datatype, dims, .. }] = inputs[..] else {
-        return Err(refuse(format!("it has {} inputs, not 1; describe them in JSON", inputs.len())));
+        return Err(Error::invalid(format!(
+            "Raw request must only have 1 input (found 1) to be deduced but got {} inputs in '{}' model configuration; describe them in JSON",
+            inputs.len(),
+            plan.name
+        )));
     };
     if dims.iter().filter(|dim| dim.is_none()).count() > 1 {
-        return Err(refuse(format!("input '{name}' has several variable dimensions; give its shape in JSON")));
+        return Err(Error::invalid(format!(
+            "a raw request cannot go to model '{}': input '{name}' has several variable dimensions; give its shape in JSON",
+            plan.name
+        )));
     }
     let (count, data) = match datatype.size() {
         Some(size) => (body.len() / size, body),

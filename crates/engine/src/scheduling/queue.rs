@@ -83,6 +83,7 @@ impl ModelQueue {
     pub(crate) fn new(
         plan: Arc<ModelPlan>,
         instances: usize,
+        cache_namespace: CacheNamespace,
         stats: Arc<Mutex<ModelVersionStats>>,
         shared: &Arc<EngineShared>,
     ) -> Arc<Self> {
@@ -99,7 +100,7 @@ impl ModelQueue {
             this: this.clone(),
             max_work: state.scheduler.max_work().into(),
             idle_pool_instances: IdleInstances::default(),
-            cache_namespace: plan.caches.then(CacheNamespace::unique),
+            cache_namespace: plan.caches.then_some(cache_namespace),
             plan,
             stats,
             shared: Arc::clone(shared),
@@ -133,7 +134,7 @@ impl ModelQueue {
 
     pub(crate) fn push(self: &Arc<Self>, request: ValidRequest, caller: CallerContext) {
         let arrived = Instant::now();
-        let key = self.cache_namespace.map(|cache_namespace| cache_namespace.key(&request));
+        let key = self.cache_namespace.map(|cache_namespace| cache_namespace.key(&request, &[]));
         let cached = key.and_then(|key| self.shared.cache.get(&key));
         let now = if key.is_some() { Instant::now() } else { arrived };
         let mut state = self.state.lock();

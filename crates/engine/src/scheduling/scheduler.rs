@@ -88,7 +88,7 @@ impl BatchScheduler {
                 let info = SequenceRequestInfo {
                     sequence: id.clone(),
                     starts: context.starts_sequence,
-                    ends: context.ends_sequence,
+                    ends: context.ends_sequence || plan.sequence.as_ref().is_some_and(|it| it.is_iterative),
                     session: context.session,
                     timeout: context.timeout,
                 };
@@ -198,6 +198,12 @@ impl BatchScheduler {
     pub(crate) fn finish_sequence_request(&mut self, slot: SequenceSlot, state: Option<ImplicitStateTensors>) {
         if let DynamicOrSequenceBatcher::Sequences(sequences) = &mut self.batcher {
             sequences.finish(Instant::now(), slot, state);
+        }
+    }
+
+    pub(crate) fn reschedule(&mut self, mut job: InferenceJob) {
+        if let (DynamicOrSequenceBatcher::Sequences(sequences), Some(slot)) = (&mut self.batcher, job.slot.take()) {
+            sequences.reschedule(Instant::now(), slot, job);
         }
     }
 

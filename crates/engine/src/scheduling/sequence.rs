@@ -1,6 +1,7 @@
 //! Prepares the requests of sequences for a stateful model: control inputs, implicit state and fixed batch rows.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use nereid_sched::{ScheduledSequenceRequest, SequencePolicy};
@@ -21,6 +22,8 @@ pub struct SequencePlan {
     pub policy: SequencePolicy,
     /// Whether a sequence always has the same row of a batch. Unused rows in between get filler, marked as not ready.
     pub fixes_rows: bool,
+    /// Whether each request is a whole sequence, which lasts for as long as the model reschedules it.
+    pub is_iterative: bool,
     pub flags: Vec<SequenceFlagInput>,
     /// The index of the input that receives the sequence's id.
     pub id_input: Option<usize>,
@@ -51,8 +54,18 @@ pub struct ImplicitStatePlan {
     pub initial: Tensor,
 }
 
-pub(crate) fn validate(plan: &ModelPlan, sequence: &SequencePlan, request: &ValidRequest) -> Result<()> {
+/// Checks a request's sequence id. One to an iterative model is given an id if it has none.
+pub(crate) fn validate(plan: &ModelPlan, sequence: &SequencePlan, request: &mut ValidRequest) -> Result<()> {
+    // Far above the ids that callers count up to, and with low bits that suit a 32-bit control input.
+    static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 62 | 1);
     let wanted = sequence.id_input.map(|input| plan.inputs[input].tensor.datatype);
+    if sequence.is_iterative && request.context.sequence.is_none() {
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        let is_text = wanted == Some(DataType::Bytes);
+        request.context.sequence =
+            Some(if is_text { SequenceId::Text(id.to_string().into()) } else { SequenceId::Number(id) });
+        request.context.starts_sequence = true;
+    }
     let problem = match (&request.context.sequence, wanted) {
         (None, _) => "must specify a non-zero or non-empty correlation ID; set the parameter sequence_id".into(),
         _ if request.rows != 1 => "must specify batch-size 1 due to requirements of sequence batcher".into(),
@@ -125,6 +138,12 @@ pub(crate) fn add_controls(plan: &ModelPlan, ValidRequest { inputs, context, .. 
     for ImplicitStatePlan { input, initial, .. } in &sequence.states {
         inputs[*input].get_or_insert_with(|| initial.clone());
     }
+}
+
+/// Makes a request that has run one that neither starts nor ends its sequence.
+pub(crate) fn clear_flags(sequence: &SequencePlan, ValidRequest { inputs, context, .. }: &mut ValidRequest) {
+    (context.starts_sequence, context.ends_sequence) = (false, false);
+    sequence.flags.iter().for_each(|flag| inputs[flag.input] = None);
 }
 
 /// Encodes a sequence id for its control input. A 32-bit data type keeps the id's low bits.

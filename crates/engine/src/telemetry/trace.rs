@@ -38,6 +38,7 @@ pub struct RequestTrace {
     pub protocol: &'static str,
     /// The caller's W3C trace context. Set only if it is well formed.
     pub traceparent: Option<String>,
+    pub tracestate: Option<String>,
     pub began: (SystemTime, Instant),
     pub duration: Duration,
     pub run: Option<ExecutionTimings>,
@@ -60,6 +61,7 @@ impl TraceSampler {
                 request_id: String::new(),
                 protocol: target.protocol,
                 traceparent: target.traceparent.filter(|_| verdict.is_some()),
+                tracestate: target.tracestate.filter(|_| verdict.is_some()),
                 began: (SystemTime::now(), Instant::now()),
                 duration: Duration::ZERO,
                 run: None,

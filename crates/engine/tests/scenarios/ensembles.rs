@@ -12,6 +12,7 @@ use crate::harness::{FakeModel, Server, input, next, plan, plan_with_full_batche
 /// A step that reads the numbered tensors as `x` and `y`, and writes the tensor `output`.
 fn step(model: &str, inputs: &[usize], output: usize) -> StepPlan {
     StepPlan {
+        needed_inputs: Vec::new(),
         model: model.into(),
         version: None,
         inputs: ["x", "y"].map(String::from).into_iter().zip(inputs.iter().copied()).collect(),

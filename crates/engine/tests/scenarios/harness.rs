@@ -132,7 +132,13 @@ impl Server {
         let request = Request { context, inputs: vec![("x".into(), tensor(rows))], ..Request::default() };
         let sink: StreamedResponseCallback = Box::new(move |response, _| drop(report_streamed.send(rows_of(response))));
         let reply = Box::new(move |outcome: Result<Response>| drop(report_outcome.send(outcome.map(rows_of))));
-        let target = RequestTargetAndOrigin { model: model.into(), version: None, protocol: "test", traceparent: None };
+        let target = RequestTargetAndOrigin {
+            model: model.into(),
+            version: None,
+            protocol: "test",
+            traceparent: None,
+            tracestate: None,
+        };
         let cancel_token =
             self.engine.infer(target, RequestWithCallbacks { request, response_sink: Some(sink), reply });
         Client { cancel_token, outcome, streamed }

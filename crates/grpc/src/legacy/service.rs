@@ -82,10 +82,10 @@ impl Service {
             reply(InferResponse { request_status: Some(request_status(&server_id, error)), meta_data, raw_output });
         };
         let exchange = LegacyRequestAdapter::new(header, RawInputBytes::Separate(raw_input.into_iter()), respond);
-        CancelOnDrop(
-            self.engine
-                .infer(RequestTargetAndOrigin { model: model_name, version, protocol: "grpc", traceparent }, exchange),
-        )
+        CancelOnDrop(self.engine.infer(
+            RequestTargetAndOrigin { model: model_name, version, protocol: "grpc", traceparent, tracestate: None },
+            exchange,
+        ))
     }
 }
 

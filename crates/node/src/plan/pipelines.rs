@@ -16,6 +16,7 @@ pub struct SequencePlan<'env> {
     pub slots: u32,
     pub max_idle_microseconds: BigInt,
     pub fixes_rows: bool,
+    pub is_iterative: bool,
     pub flags: Vec<SequenceFlagInput<'env>>,
     pub id_input: Option<u32>,
     pub states: Vec<ImplicitStatePlan<'env>>,
@@ -64,6 +65,7 @@ impl SequencePlan<'_> {
                 max_delay: batching.max_delay,
             },
             fixes_rows: self.fixes_rows,
+            is_iterative: self.is_iterative,
             flags: self.flags.into_iter().map(flag).collect::<Result<_>>()?,
             id_input: self.id_input.map(|input| input as usize),
             states: self.states.into_iter().map(state).collect::<Result<_>>()?,
@@ -85,6 +87,7 @@ pub struct StepPlan {
     pub version: Option<String>,
     pub inputs: Vec<(String, u32)>,
     pub outputs: Vec<(String, u32)>,
+    pub needed_inputs: Vec<String>,
     pub masked_outputs: Vec<u32>,
     pub is_decoupled: bool,
     pub is_stateful: bool,
@@ -93,17 +96,19 @@ pub struct StepPlan {
 impl From<EnsemblePlan> for engine::EnsemblePlan {
     fn from(EnsemblePlan { steps, outputs, max_in_flight }: EnsemblePlan) -> Self {
         let widen = |map: Vec<(String, u32)>| map.into_iter().map(|(name, tensor)| (name, tensor as usize)).collect();
-        let step = |StepPlan { model, version, inputs, outputs, masked_outputs, is_decoupled, is_stateful }| {
-            engine::StepPlan {
-                model,
-                version,
-                inputs: widen(inputs),
-                outputs: widen(outputs),
-                masked_outputs: masked_outputs.into_iter().map(|tensor| tensor as usize).collect(),
-                is_decoupled,
-                is_stateful,
-            }
-        };
+        let step =
+            |StepPlan { model, version, inputs, outputs, needed_inputs, masked_outputs, is_decoupled, is_stateful }| {
+                engine::StepPlan {
+                    model,
+                    version,
+                    inputs: widen(inputs),
+                    outputs: widen(outputs),
+                    needed_inputs,
+                    masked_outputs: masked_outputs.into_iter().map(|tensor| tensor as usize).collect(),
+                    is_decoupled,
+                    is_stateful,
+                }
+            };
         Self {
             steps: steps.into_iter().map(step).collect(),
             outputs: outputs.into_iter().map(|tensor| tensor as usize).collect(),

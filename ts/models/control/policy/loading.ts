@@ -32,7 +32,8 @@ export function decideLoad(
   if (when === 'always') return 'load';
   if (isSatisfied(model, when)) return 'keep';
   if (when === 'lazily' && isBackingOff(model, fingerprint, now)) return 'repeat-error';
-  return fingerprint && fingerprint === model?.serving?.fingerprint ? 'keep' : 'load';
+  const served = model?.serving?.fingerprint ?? model?.serving?.overriddenFingerprint;
+  return fingerprint && fingerprint === served ? 'keep' : 'load';
 }
 
 /** Whether these same files failed to load too recently to be tried again. */

@@ -23,6 +23,8 @@ export interface ModelControlState {
 export interface ServedFolderFingerprint {
   /** The fingerprint of the folder that the model was loaded from. Unset if the model is pinned: see `isPinned`. */
   readonly fingerprint: string | undefined;
+  /** The fingerprint that the folder had when a config came with the load request. That config stays until it changes. */
+  readonly overriddenFingerprint?: string | undefined;
 }
 
 /** A model's most recent failed load. */

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use nereid_status::{Error, ErrorCode, Result};
+use nereid_status::{Error, ErrorCode, MODEL_ERROR, Result};
 use nereid_wire::Response;
 use parking_lot::MutexGuard;
 
@@ -11,6 +11,7 @@ use super::{ModelQueue, QueueState};
 use crate::FailureReason;
 use crate::request::job::InferenceJob;
 use crate::scheduling::scheduler::Rejection;
+use crate::scheduling::sequence;
 
 impl ModelQueue {
     /// Replies to a request that ran or hit the cache, after all earlier ones if the model preserves ordering.
@@ -41,7 +42,22 @@ impl ModelQueue {
             if is_cancelled { FailureReason::Cancelled } else { FailureReason::Model },
             job.arrived.elapsed(),
         );
-        self.reply(job, Err(error.about(format!("model '{}'", self.plan.name))));
+        let is_own = error.reason() == Some(MODEL_ERROR);
+        self.reply(job, Err(if is_own { error } else { error.about(format!("model '{}'", self.plan.name)) }));
+    }
+
+    /// Queues a request of an iterative sequence to run again, in the slot that it holds.
+    pub(crate) fn reschedule(self: &Arc<Self>, mut job: InferenceJob) {
+        let Some(planned) = self.plan.sequence.as_ref().filter(|planned| planned.is_iterative) else {
+            let problem = "Request is released with TRITONSERVER_REQUEST_RELEASE_RESCHEDULE, while the model is not \
+                           configured to handle such flag";
+            let fix = "write `sequence_batching { iterative_sequence: true }`";
+            return self.fail(job, Error::invalid(problem).with_help(fix));
+        };
+        sequence::clear_flags(planned, &mut job.request);
+        let mut state = self.state.lock();
+        state.scheduler.reschedule(job);
+        self.after_change(state);
     }
 
     /// Fails requests that did not run to their end. Their replies skip the ordering, since a rejection is useful only at once.
