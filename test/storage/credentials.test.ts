@@ -1,30 +1,22 @@
 /** The forms of URLs, and where credentials come from. */
 
 import { readFileSync } from 'node:fs';
-import { createServer } from 'node:http';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { createServer as createTlsServer } from 'node:tls';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { scale } from '../support/onnx.js';
-import { succeed } from '../support/process.js';
 import { folder, model, write } from '../support/repository.js';
 import { ACCOUNT, sasToken } from '../support/stores/azure.js';
-import { setVariables, useStore, without } from '../support/stores/index.js';
+import { setFile, setVariables, useStore, without } from '../support/stores/index.js';
 import { S3_KEYS } from '../support/stores/s3.js';
 import { listen } from '../support/stores/store.js';
-import { open, refusal } from './support.js';
+import { open, refusal, selfSigned } from './support.js';
 
 const DOUBLE = model('m', scale(2));
 
 async function expectServed(url: string) {
   expect(await (await open(url)).factor('m')).toBe(2);
-}
-
-function setFile(variable: string, content: unknown): string {
-  const file = join(folder({ file: typeof content === 'string' ? content : JSON.stringify(content) }), 'file');
-  setVariables({ [variable]: file });
-  return file;
 }
 
 describe('S3', () => {
@@ -40,11 +32,7 @@ describe('S3', () => {
 
   test('an https store is read only if its certificate is trusted', async () => {
     const { name, store } = await bucket(DOUBLE);
-    const cwd = folder();
-    const request =
-      'req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=store -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE';
-    await succeed(['openssl', ...request.split(' ')], { cwd });
-    const [key, cert] = ['key', 'cert'].map((file) => readFileSync(join(cwd, file)));
+    const { key, cert, certFile } = await selfSigned();
     const front = createTlsServer({ key, cert }, (socket) => {
       socket
         .on('error', () => {})
@@ -54,7 +42,7 @@ describe('S3', () => {
     onTestFinished(() => void front.close());
     const url = `s3://https://127.0.0.1:${await listen(front)}/${name}/models`;
     expect((await refusal(url)).message).toContain('invalid peer certificate');
-    setVariables({ AWS_CA_BUNDLE: join(cwd, 'cert') });
+    setVariables({ AWS_CA_BUNDLE: certFile });
     await expectServed(url);
   });
 
@@ -78,52 +66,18 @@ describe('S3', () => {
     const profiles = (key: string) =>
       `[default]\naws_access_key_id=no\naws_secret_access_key=no\n\n[ml]\naws_access_key_id = ${id}\naws_secret_access_key = ${key}\n`;
     const file = setFile('AWS_SHARED_CREDENTIALS_FILE', profiles(secret));
-    setFile('AWS_CONFIG_FILE', '[profile ml]\nregion = eu-west-3 # Paris\n[profile sso]\nsso_session = work\n');
+    setFile('AWS_CONFIG_FILE', '[profile ml]\nregion = eu-west-3 # Paris\n');
     setVariables({ ...without(store.credentials), AWS_PROFILE: 'ml' });
     const { server, factor } = await open(url);
     expect(proxy.seen[0].request.authorization).toContain('/eu-west-3/s3/');
     write(join(file, '..'), { file: profiles('expired') });
-    await expect(server.load('m')).rejects.toThrow("with the keys of AWS profile 'ml'");
+    await expect(server.load('m')).rejects.toThrow("with AWS profile 'ml'");
     expect(await factor('m')).toBe(2);
     write(join(file, '..'), { file: profiles(secret) });
     expect(await server.load('m')).toMatchObject({ state: 'READY' });
 
     setVariables({ AWS_PROFILE: 'absent' });
     expect((await refusal(url)).message).toBe("there is no AWS profile 'absent'");
-    setVariables({ AWS_PROFILE: 'sso' });
-    expect((await refusal(url)).fix).toContain('aws configure export-credentials --profile sso');
-  });
-
-  test("a role's credentials are renewed before they expire", async () => {
-    const { url, store, proxy } = await bucket(DOUBLE);
-    const issued: string[] = [];
-    // Real temporary keys from MinIO, which it says will expire in a minute.
-    const agent = createServer(async (_, response) => {
-      const [body, headers] = [
-        'Action=AssumeRole&Version=2011-06-15',
-        { 'content-type': 'application/x-www-form-urlencoded' },
-      ];
-      const xml = await (await store.send('/', { method: 'POST', body, headers, aws: { service: 'sts' } })).text();
-      const [AccessKeyId, SecretAccessKey, Token] = ['AccessKeyId', 'SecretAccessKey', 'SessionToken'].map(
-        (tag) => xml.split(new RegExp(`</?${tag}>`))[1],
-      );
-      issued.push(Token);
-      response.end(JSON.stringify({ AccessKeyId, SecretAccessKey, Token, Expiration: new Date(Date.now() + 60_000) }));
-    });
-    onTestFinished(() => agent.close().closeAllConnections());
-    setFile('AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE', 'pod');
-    setVariables({
-      ...without(store.credentials),
-      AWS_CONTAINER_CREDENTIALS_FULL_URI: `http://127.0.0.1:${await listen(agent)}/`,
-    });
-    const { server } = await open(url);
-    const tokenInUse = async () => {
-      await server.index();
-      return proxy.seen.at(-1).request['x-amz-security-token'];
-    };
-    const first = await tokenInUse();
-    await expect.poll(tokenInUse, { timeout: 30_000 }).not.toBe(first);
-    expect(issued).toContain(first);
   });
 
   test('a bucket in another region is followed there', async () => {

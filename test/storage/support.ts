@@ -1,8 +1,9 @@
-import { readdirSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { createServer, type Diagnostic, LoadError, type ServerOptions } from 'nereid-server';
 import { expect, onTestFinished } from 'vitest';
-import { memoryLog, row } from '../support/repository.js';
+import { succeed } from '../support/process.js';
+import { folder, memoryLog, row } from '../support/repository.js';
 
 export const PATIENTLY = { timeout: 60_000, interval: 50 };
 
@@ -21,6 +22,16 @@ export async function refusal(url: string, options: ServerOptions = {}): Promise
   const error = await open(url, { ...options, logger }).catch((thrown) => thrown);
   expect(error).toBeInstanceOf(LoadError);
   return { ...error.diagnostics[0], log: `${log()}\n${error.message}` };
+}
+
+/** A certificate for 127.0.0.1 that nothing trusts. */
+export async function selfSigned() {
+  const cwd = folder();
+  const request =
+    'req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=store -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE';
+  await succeed(['openssl', ...request.split(' ')], { cwd });
+  const [key, cert] = ['key', 'cert'].map((file) => readFileSync(join(cwd, file)));
+  return { key, cert, certFile: join(cwd, 'cert') };
 }
 
 function folders(cache: string, part: string): string[] {

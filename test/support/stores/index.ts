@@ -20,6 +20,13 @@ export function setVariables(variables: Variables): void {
   onTestFinished(() => void vi.unstubAllEnvs());
 }
 
+/** Writes a file, and names it in a variable for the rest of the test. */
+export function setFile(variable: string, content: unknown): string {
+  const file = join(folder({ file: typeof content === 'string' ? content : JSON.stringify(content) }), 'file');
+  setVariables({ [variable]: file });
+  return file;
+}
+
 /** The same variables, each set to undefined. */
 export function without(variables: Variables): Variables {
   return Object.fromEntries(Object.keys(variables).map((name) => [name, undefined]));
@@ -33,6 +40,7 @@ function confineTo(port: number): void {
   setVariables({
     ...without(Object.fromEntries(Object.entries(process.env).filter(([name]) => foreign.test(name)))),
     AWS_EC2_METADATA_DISABLED: 'true',
+    AWS_EC2_METADATA_SERVICE_ENDPOINT: endpoint,
     NO_GCE_CHECK: 'true',
     AWS_ENDPOINT_URL: endpoint,
     STORAGE_EMULATOR_HOST: endpoint,

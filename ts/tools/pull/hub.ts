@@ -4,8 +4,8 @@ import { setTimeout } from 'node:timers/promises';
 import type { fetch, Response } from 'undici';
 import { codeOf, type ErrorCode, invalid, messageOf, NereidError } from '../../base/errors.js';
 import { MANIFEST } from '../../base/package.js';
+import { createProxyRouter, type ProxyRouter } from '../../base/proxy.js';
 import { type HubSettings, type HubToken, readHubSettings } from './hub-settings.js';
-import { createProxyRouter, type ProxyRouter } from './proxy.js';
 
 /** How many attempts in a row may bring nothing before a request fails. */
 const MAX_ATTEMPTS = 5;

@@ -14,8 +14,23 @@ export interface Credentials {
   source: string;
   /** Whether the credentials must be fetched from a cloud's metadata service, which may not exist on this machine. */
   usesMetadataService?: boolean;
-  /** A value that changes along with the key file that `settings` names, so that the bucket is opened again. */
+  /** A value that changes along with the files that the credentials come from, so that the bucket is opened again. */
   revision?: string;
+  /** Set if the keys are not in `settings` yet. `fix` is shown if they cannot be had. */
+  issuer?: { fetch(options: KeyRequestOptions): Promise<IssuedKeys>; fix: string };
+}
+
+export interface KeyRequestOptions {
+  /** The CA certificates to trust, in PEM. */
+  roots: string;
+  metadataTimeoutMs: number | undefined;
+  signal: AbortSignal;
+}
+
+export interface IssuedKeys {
+  settings: StringsByName;
+  /** In milliseconds since the epoch. Undefined for keys that last. */
+  expiresAt: number | undefined;
 }
 
 /** The credentials and the endpoint for one bucket. */

@@ -1,8 +1,5 @@
-/** Finds the credentials for S3, trying the sources in the same order as AWS's own tools. */
+/** Chooses the source of S3's credentials, in the order of AWS's command line. AWS's SDK reads and fetches them. */
 
-import { homedir } from 'node:os';
-import { join } from 'node:path';
-import { readText } from '../../../base/files.js';
 import type { StorageUrl } from '../url.js';
 import {
   ANONYMOUS,
@@ -11,113 +8,112 @@ import {
   credentialsError,
   isOn,
   type StringsByName,
-  trimValues,
 } from './access.js';
+import { fetchKeys } from './aws-sdk.js';
 
 const KEYS = 'AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY';
 
+/** The settings by which a profile names credentials, and not only a region or an endpoint. */
+const CREDENTIAL_SETTING =
+  /^(aws_access_key_id|aws_secret_access_key|role_arn|credential_process|login_session|sso_.*)$/i;
+
+/** The sections of AWS's two shared files. A nested name is joined by dots, as in `services.NAME`. */
+type SharedSections = Readonly<Record<string, StringsByName | undefined>>;
+
 /**
  * Chooses how to reach an S3 bucket. With an `entry` from the credential file, the variables for keys, tokens and
- * profiles are ignored, and its region overrides theirs.
+ * profiles are ignored, and its region overrides theirs. `knownRegion` is the one that S3 has named for the bucket.
  */
 export async function awsAccess(
   url: StorageUrl,
   env: StringsByName,
   entry: StringsByName | undefined,
+  knownRegion: string | undefined,
 ): Promise<CredentialsAndEndpoint> {
   const own = entry ?? {
     key_id: env.AWS_ACCESS_KEY_ID,
     secret_key: env.AWS_SECRET_ACCESS_KEY,
     session_token: env.AWS_SESSION_TOKEN,
-    profile: env.AWS_PROFILE,
+    profile: env.AWS_PROFILE ?? env.AWS_DEFAULT_PROFILE,
   };
   const name = own.profile ?? 'default';
-  const profile = await readProfile(name, env);
+  const { parseKnownFiles } = await import('@smithy/core/config');
+  const sections: SharedSections = await parseKnownFiles({ ignoreCache: true });
+  const profile = sections[name] ?? {};
+  const ownRegion = entry?.region ?? env.AWS_REGION ?? env.AWS_DEFAULT_REGION ?? profile.region;
   const identity =
     (isOn(env.AWS_SKIP_SIGNATURE) ? ANONYMOUS : undefined) ??
-    fromKeys(own.key_id, own.secret_key, own.session_token, entry ? 'key_id and secret_key' : KEYS) ??
-    (own.profile ? fromProfile(name, profile) : undefined) ??
-    fromWebIdentity(env.AWS_WEB_IDENTITY_TOKEN_FILE, env.AWS_ROLE_ARN, env.AWS_ROLE_SESSION_NAME) ??
-    fromProfile(name, profile ?? {}) ??
-    fromContainer(env) ??
-    (isOn(env.AWS_EC2_METADATA_DISABLED) ? ANONYMOUS : fromInstance(env));
-  const endpoint = url.endpoint ?? env.AWS_ENDPOINT_URL_S3 ?? env.AWS_ENDPOINT_URL ?? profile?.endpoint_url;
-  const region = entry?.region ?? env.AWS_REGION ?? env.AWS_DEFAULT_REGION ?? profile?.region;
+    fromKeys(own, entry ? 'key_id and secret_key' : KEYS) ??
+    (own.profile || !hasWebIdentity(env) ? fromProfile(own.profile, sections, ownRegion) : undefined) ??
+    fromMachine(env, ownRegion);
+  const region = knownRegion ?? ownRegion;
+  const endpoint = url.endpoint ?? configuredEndpoint(env, profile, sections) ?? (await partitionEndpoint(region));
   return {
     ...identity,
-    settings: { ...identity.settings, endpoint, region, endpoint_url_sts: env.AWS_ENDPOINT_URL_STS },
+    settings: { ...identity.settings, endpoint, region },
     endpoint,
     fix: `set ${KEYS}, or AWS_PROFILE, to credentials with s3:ListBucket and s3:GetObject`,
   };
 }
 
-type OptionalString = string | undefined;
+function fromKeys({ key_id, secret_key, session_token }: StringsByName, source: string): Credentials | undefined {
+  if (!key_id && !secret_key) return undefined;
+  if (!key_id || !secret_key) throw credentialsError(`only one of ${source} is set`, 'set both, or neither');
+  return { settings: { access_key_id: key_id, secret_access_key: secret_key, session_token }, source };
+}
 
-function fromKeys(
-  id: OptionalString,
-  secret: OptionalString,
-  token: OptionalString,
-  source: string,
+function hasWebIdentity(env: StringsByName): boolean {
+  return Boolean(env.AWS_WEB_IDENTITY_TOKEN_FILE && env.AWS_ROLE_ARN);
+}
+
+function fromProfile(
+  named: string | undefined,
+  sections: SharedSections,
+  region: string | undefined,
 ): Credentials | undefined {
-  if (!id && !secret) return undefined;
-  if (!id || !secret) throw credentialsError(`only one of ${source} is set`, 'set both, or neither');
-  return { settings: { access_key_id: id, secret_access_key: secret, session_token: token }, source };
-}
-
-function fromWebIdentity(file: OptionalString, role: OptionalString, session: OptionalString): Credentials | undefined {
-  if (!file || !role) return undefined;
-  const settings = { web_identity_token_file: file, role_arn: role, role_session_name: session };
-  return { settings, source: `the role ${role}` };
-}
-
-function fromProfile(name: string, profile: StringsByName | undefined): Credentials | undefined {
-  if (!profile)
-    throw credentialsError(`there is no AWS profile '${name}'`, 'name one from ~/.aws/credentials or ~/.aws/config');
-  const { aws_access_key_id: id, aws_secret_access_key: secret, aws_session_token: token, role_arn: role } = profile;
-  const identity = role
-    ? fromWebIdentity(profile.web_identity_token_file, role, profile.role_session_name)
-    : fromKeys(id, secret, token, `the keys of AWS profile '${name}'`);
-  const other = ['role_arn', 'sso_session', 'sso_start_url', 'credential_process'].find((key) => profile[key]);
-  if (identity || !other) return identity;
-  const fix = `run \`eval "$(aws configure export-credentials --profile ${name} --format env)"\` first`;
-  throw credentialsError(`AWS profile '${name}' gets its keys through ${other}, which is not supported`, fix);
-}
-
-function fromContainer(env: StringsByName): Credentials | undefined {
-  const relative = env.AWS_CONTAINER_CREDENTIALS_RELATIVE_URI;
-  const full = env.AWS_CONTAINER_CREDENTIALS_FULL_URI;
-  const file = env.AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE;
-  if (!relative && !full) return undefined;
-  if (!relative && !file) {
-    const problem = 'AWS_CONTAINER_CREDENTIALS_FULL_URI is set without AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE';
-    throw credentialsError(problem, 'put the token in a file, and name that');
-  }
-  const settings = {
-    container_credentials_relative_uri: relative,
-    container_credentials_full_uri: full,
-    container_authorization_token_file: file,
+  if (named && !sections[named])
+    throw credentialsError(`there is no AWS profile '${named}'`, 'name one from ~/.aws/credentials or ~/.aws/config');
+  const profile = named ?? 'default';
+  if (!Object.keys(sections[profile] ?? {}).some((key) => CREDENTIAL_SETTING.test(key))) return undefined;
+  const fix = `check it with \`aws sts get-caller-identity --profile ${profile}\``;
+  return {
+    settings: {},
+    source: `AWS profile '${profile}'`,
+    revision: JSON.stringify(sections),
+    issuer: { fetch: (options) => fetchKeys(profile, region, options), fix },
   };
-  return { settings, source: "the container's role" };
 }
 
-function fromInstance(env: StringsByName): Credentials {
-  const settings = { metadata_endpoint: env.AWS_EC2_METADATA_SERVICE_ENDPOINT?.replace(/\/$/, '') };
-  return { settings, source: "the instance's role", usesMetadataService: true };
+/** The role of the pod, task or instance that the server runs in. */
+function fromMachine(env: StringsByName, region: string | undefined): Credentials {
+  const role = (source: string, fix: string): Credentials => ({
+    settings: {},
+    source,
+    issuer: { fetch: (options) => fetchKeys(undefined, region, options), fix },
+  });
+  if (hasWebIdentity(env))
+    return role(`the role ${env.AWS_ROLE_ARN}`, "check AWS_WEB_IDENTITY_TOKEN_FILE, and the role's trust policy");
+  if (env.AWS_CONTAINER_CREDENTIALS_RELATIVE_URI || env.AWS_CONTAINER_CREDENTIALS_FULL_URI)
+    return role("the container's role", 'check the AWS_CONTAINER_ variables, and that the agent that they name is up');
+  if (isOn(env.AWS_EC2_METADATA_DISABLED)) return ANONYMOUS;
+  return { ...role("the instance's role", 'give the instance a role'), usesMetadataService: true };
 }
 
-async function readProfile(name: string, env: StringsByName): Promise<StringsByName | undefined> {
-  const folder = join(env.HOME ?? homedir(), '.aws');
-  const sections = await Promise.all([
-    readSection(env.AWS_CONFIG_FILE ?? join(folder, 'config'), name === 'default' ? name : `profile ${name}`),
-    readSection(env.AWS_SHARED_CREDENTIALS_FILE ?? join(folder, 'credentials'), name),
-  ]);
-  return sections.some(Boolean) ? Object.assign({}, ...sections) : undefined;
+function configuredEndpoint(env: StringsByName, profile: StringsByName, sections: SharedSections): string | undefined {
+  if (isOn(env.AWS_IGNORE_CONFIGURED_ENDPOINT_URLS ?? profile.ignore_configured_endpoint_urls)) return undefined;
+  const fromVariables = env.AWS_ENDPOINT_URL_S3 ?? env.AWS_ENDPOINT_URL;
+  if (fromVariables || !profile.services) return fromVariables ?? profile.endpoint_url;
+  const services = sections[`services.${profile.services}`];
+  if (services) return services['s3.endpoint_url'] ?? profile.endpoint_url;
+  throw credentialsError(
+    `the AWS profile has \`services = ${profile.services}\`, and there is no such section`,
+    `add [services ${profile.services}] to ~/.aws/config, or remove that line`,
+  );
 }
 
-async function readSection(file: string, title: string): Promise<StringsByName | undefined> {
-  const sections = (await readText(file).catch(() => '')).split(/^\s*\[/m).slice(1);
-  const section = sections.find((text) => text.split(']')[0]?.trim() === title);
-  if (section === undefined) return undefined;
-  const lines = [...section.matchAll(/^[ \t]*(\w+)[ \t]*=(.*?)(?:[ \t][#;].*)?$/gm)];
-  return trimValues(Object.fromEntries(lines.map(([, key = '', value]) => [key.toLowerCase(), value])));
+/** The endpoint of a region outside amazonaws.com, such as China's, which `object_store` does not know. */
+async function partitionEndpoint(region: string | undefined): Promise<string | undefined> {
+  if (!region) return undefined;
+  const { dnsSuffix } = (await import('@aws-sdk/core/client')).partition(region);
+  return dnsSuffix === 'amazonaws.com' ? undefined : `https://s3.${region}.${dnsSuffix}`;
 }

@@ -9,12 +9,17 @@ import { googleAccess } from './google.js';
 
 const FILE_VARIABLE = 'TRITON_CLOUD_CREDENTIAL_PATH';
 
-export async function findAccess(url: StorageUrl, variables: StringsByName): Promise<CredentialsAndEndpoint> {
+/** `knownRegion` is the bucket's region, if S3 has named it. */
+export async function findAccess(
+  url: StorageUrl,
+  variables: StringsByName,
+  knownRegion?: string,
+): Promise<CredentialsAndEndpoint> {
   const env = trimValues(variables);
   const file = env[FILE_VARIABLE];
   const { prefix, entry } = file ? await readEntry(file, url) : {};
   const finders = { s3: awsAccess, gs: googleAccess, as: azureAccess };
-  const access = await finders[url.scheme](url, env, entry);
+  const access = await finders[url.scheme](url, env, entry, knownRegion);
   const { endpoint } = access;
   if (endpoint && !(/^https?:\/\/[^@?\s]+$/.test(endpoint) && URL.canParse(endpoint)))
     throw credentialsError(`the endpoint that is set for ${url.text} is no plain URL`, 'write it as https://HOST:PORT');

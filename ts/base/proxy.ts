@@ -2,16 +2,22 @@
 
 import { BlockList, isIP } from 'node:net';
 import type { Dispatcher } from 'undici';
-import { invalid } from '../../base/errors.js';
+import { invalid } from './errors.js';
 
 export interface ProxyRouter {
   dispatcher: Dispatcher;
   close(): Promise<unknown>;
 }
 
-export function createProxyRouter({ Agent, EnvHttpProxyAgent }: typeof import('undici')): ProxyRouter {
-  const proxied = new EnvHttpProxyAgent({ httpProxy: readProxy('HTTP_PROXY'), httpsProxy: readProxy('HTTPS_PROXY') });
-  const direct = new Agent();
+/** `roots` are the CA certificates to trust in place of Node's, in PEM. */
+export function createProxyRouter({ Agent, EnvHttpProxyAgent }: typeof import('undici'), roots?: string): ProxyRouter {
+  const tls = roots ? { connect: { ca: roots }, requestTls: { ca: roots } } : {};
+  const proxied = new EnvHttpProxyAgent({
+    ...tls,
+    httpProxy: readProxy('HTTP_PROXY'),
+    httpsProxy: readProxy('HTTPS_PROXY'),
+  });
+  const direct = new Agent(tls);
   // undici matches the names in NO_PROXY, but not its ranges of addresses.
   const ranges = readRanges(process.env.no_proxy ?? process.env.NO_PROXY ?? '');
   const isExempt = (origin: string) => {
