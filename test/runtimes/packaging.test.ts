@@ -57,6 +57,20 @@ test('a bundle is under 50 MB, and serves, checks and benchmarks with no Node or
   });
   const bench = [command('bench'), '--seconds=0.02', '--rounds=1', '--only=overhead|padding'];
   expect(await succeed(bench, { cwd, env })).toMatch(/Nereid, gRPC.*Nereid, library.*Skipped padding/s);
+  // AWS's SDK is loaded on demand, and needs packages of its own. The profile fails before any store is asked.
+  const profile = join(
+    folder({ config: '[default]\ncredential_process = echo no keys today >&2; exit 1\n' }),
+    'config',
+  );
+  const aws = {
+    ...env,
+    AWS_CONFIG_FILE: profile,
+    AWS_SHARED_CREDENTIALS_FILE: profile,
+    AWS_EC2_METADATA_DISABLED: 'true',
+  };
+  const bucket = await launch([command('nereid'), 'types', '--model-repository=s3://127.0.0.1:9/b'], { cwd, env: aws })
+    .ended;
+  expect(bucket.output).toContain('Command failed: echo no keys today');
   const bridge = [
     'crates/backend-torch/bridge/bridge.cc',
     'node_modules/node-addon-api/napi.h',

@@ -1,12 +1,13 @@
 /** One archive that serves, checks a GPU and benchmarks on a host with no network, Node or Rust. */
 
 import { existsSync } from 'node:fs';
-import { cp, rename, stat, writeFile } from 'node:fs/promises';
+import { cp, readFile, realpath, rename, stat, writeFile } from 'node:fs/promises';
+import { createRequire } from 'node:module';
 import { dirname, join, resolve } from 'node:path';
 import { cachePath } from '../base/cache-folder.js';
 import { invalid } from '../base/errors.js';
 import { kindOf, list } from '../base/files.js';
-import { MANIFEST, PACKAGE_ROOT, require } from '../base/package.js';
+import { MANIFEST, PACKAGE_ROOT } from '../base/package.js';
 import { run } from '../base/subprocess.js';
 import { NATIVE_FOLDER } from '../native/addon.js';
 import { choice, describeFlags, flag, parseArguments, text } from '../options/arguments.js';
@@ -47,6 +48,9 @@ const DEVELOPER_TOOLS = {
 /** Most of a bundle is machine code. With xz's filter for x86, a quicker search packs it as well as the default. */
 const XZ_FILTERS = process.arch === 'x64' ? '--x86 --lzma2=preset=4,depth=4,dict=8MiB' : '';
 
+/** The parts of AWS's packages that Node never loads: their types, and their modules for bundlers. */
+const UNUSED = /^\/dist-(types|es)$/;
+
 export async function bundle(args: readonly string[]): Promise<number> {
   const state: BundleFlags = { output: `nereid-${MANIFEST.version}-${process.platform}-${process.arch}.tar.xz` };
   const [stray] = parseArguments(args, FLAGS, state);
@@ -80,17 +84,43 @@ async function copyPackage(root: string): Promise<void> {
     await copy(join(PACKAGE_ROOT, entry), join(root, entry));
   }
   await copy(join(NATIVE_FOLDER, 'nereid.node'), join(root, 'native/nereid.node'));
-  for (const name of Object.keys(MANIFEST.dependencies)) {
-    // Not every package exports its package.json, so its folder is looked up along Node's search path.
-    const installed = require.resolve
-      .paths(name)
-      ?.map((parent) => join(parent, name))
-      .find(existsSync);
-    if (!installed) throw invalid(`the package ${name} cannot be bundled until it is installed; run \`npm install\``);
-    await copy(installed, join(root, 'node_modules', name));
-  }
+  await copyDependencies(PACKAGE_ROOT, root, root, new Map());
   await copy(process.execPath, join(root, 'bin/node'));
   await writeLauncher(root, 'nereid', 'dist/ts/cli/main.js');
+}
+
+/**
+ * Copies what the package in `source` depends on, at any depth, for its copy in `target`. The first release of each name
+ * goes to the bundle's `root`, and is noted in `hoisted`. Another goes under the package that needs it.
+ */
+async function copyDependencies(
+  source: string,
+  target: string,
+  root: string,
+  hoisted: Map<string, string>,
+): Promise<void> {
+  const manifest = join(source, 'package.json');
+  const { dependencies = {} } = JSON.parse(await readFile(manifest, 'utf8'));
+  const copied: [string, string][] = [];
+  for (const name of Object.keys(dependencies)) {
+    // Not every package exports its package.json, so its folder is looked up along Node's search path.
+    const found = createRequire(manifest)
+      .resolve.paths(name)
+      ?.map((parent) => join(parent, name))
+      .find(existsSync);
+    if (!found) throw invalid(`the package ${name} cannot be bundled until it is installed; run \`npm install\``);
+    const installed = await realpath(found);
+    if (hoisted.get(name) === installed) continue;
+    const place = join(hoisted.has(name) ? target : root, 'node_modules', name);
+    if (!hoisted.has(name)) hoisted.set(name, installed);
+    await cp(installed, place, {
+      recursive: true,
+      dereference: true,
+      filter: (path) => !UNUSED.test(path.slice(installed.length)),
+    });
+    copied.push([installed, place]);
+  }
+  for (const [installed, place] of copied) await copyDependencies(installed, place, root, hoisted);
 }
 
 async function copyDeveloperTools(root: string): Promise<void> {
