@@ -10,12 +10,13 @@ export async function listenWith(handler: RequestListener): Promise<string> {
   return `http://127.0.0.1:${server.address().port}`;
 }
 
-/** Takes OTLP over HTTP, and keeps the bodies. */
-export async function collector(status = 200) {
+/** Takes OTLP over HTTP, and keeps the bodies. `answers` are given in turn, and then plain successes. */
+export async function collector(...answers: { status?: number; headers?: Record<string, string>; body?: object }[]) {
   const bodies: string[] = [];
   const url = await listenWith(async (request, response) => {
     bodies.push(Buffer.concat(await request.toArray()).toString());
-    response.writeHead(status).end('{}');
+    const { status = 200, headers, body = {} } = answers.shift() ?? {};
+    response.writeHead(status, headers).end(JSON.stringify(body));
   });
   const spans = () => bodies.flatMap((body) => JSON.parse(body).resourceSpans[0].scopeSpans[0].spans);
   return { url: `${url}/v1/traces`, bodies, spans };

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { afterEach, expect, test, vi } from 'vitest';
 import { grpcClient, rowMessage } from '../../support/grpc.js';
 import { LOOKUP, scale } from '../../support/onnx.js';
 import { collector } from '../../support/peers.js';
@@ -12,11 +12,13 @@ const CALLER = '00f067aa0ba902b7';
 
 const parent = (digit: number, flags = '01') => `00-${`${digit}`.repeat(32)}-${CALLER}-${flags}`;
 
-async function traced(rate: number, status?: number) {
-  const [{ url, spans }, { logger, log }] = [await collector(status), memoryLog()];
-  const trace = { mode: 'opentelemetry', level: ['TIMESTAMPS'], rate, url };
-  return { ...(await serve(FILES, { trace, logger })), spans, log };
+async function traced(rate: number, answers: Parameters<typeof collector> = [], delayMs?: number) {
+  const [{ url, spans, bodies }, { logger, log }] = [await collector(...answers), memoryLog()];
+  const trace = { mode: 'opentelemetry', level: ['TIMESTAMPS'], rate, url, delayMs };
+  return { ...(await serve(FILES, { trace, logger })), spans, bodies, log };
 }
+
+afterEach(() => vi.unstubAllEnvs());
 
 test("a trace continues its caller's, on every way in", async () => {
   const { server, url, post, grpc, spans } = await traced(0);
@@ -49,11 +51,50 @@ test('spans are on the wall clock, and carry the error', async () => {
   expect(Number(root.startTimeUnixNano) / 1e6).toSatisfy((time) => time > before - 5 && time < Date.now() + 5);
 });
 
-test('a collector that fails costs a warning and no request', async () => {
-  const { server, log } = await traced(1, 500);
+test.each([
+  [{ status: 500 }, /traces are being lost.*answered 500/],
+  [{ body: { partialSuccess: { rejectedSpans: '3', errorMessage: 'too old' } } }, /lost.*rejected 3 spans: too old/],
+  [{ body: { partialSuccess: { errorMessage: 'use gzip' } } }, /took the traces, and says: use gzip/],
+])("a collector's answer %j costs a warning, no request and no retry", async (answer, warning) => {
+  const { server, log, bodies } = await traced(1, [answer], 0);
   await server.infer('a', row(1, 2));
+  await expect.poll(log).toMatch(warning);
   await server.close();
-  expect(log()).toMatch(/traces are being lost.*answered 500/);
+  expect(bodies).toHaveLength(1);
+});
+
+test('a batch that meets a 503 is sent again, and those behind it are kept', async () => {
+  const { server, log, bodies, spans } = await traced(1, [{ status: 503 }], 0);
+  await server.infer('a', row(1, 2));
+  await expect.poll(() => bodies.length).toBeGreaterThan(0);
+  await server.infer('b', row(1, 2));
+  await expect.poll(() => spans().flatMap(({ name }) => name.match(/^[ab]$/) ?? [])).toEqual(['a', 'a', 'b']);
+  expect([bodies[1], log().includes('lost')]).toEqual([bodies[0], false]);
+});
+
+test('a shutdown does not wait out a Retry-After', async () => {
+  const busy = { status: 429, headers: { 'Retry-After': '3600' } };
+  const { server, log, bodies } = await traced(1, [busy, busy], 0);
+  await server.infer('a', row(1, 2));
+  await expect.poll(() => bodies.length).toBe(1);
+  await server.close();
+  expect(log()).toMatch(/traces are being lost.*answered 429/);
+  expect(bodies.length).toBeLessThanOrEqual(2);
+});
+
+test("OTEL_SDK_DISABLED stops every trace, even a caller's", async () => {
+  vi.stubEnv('OTEL_SDK_DISABLED', 'TRUE');
+  const { server, bodies, log } = await traced(1);
+  await server.infer('a', row(1, 2), { traceparent: parent(1) });
+  await server.close();
+  expect([bodies, log()]).toEqual([[], expect.stringContaining('OTEL_SDK_DISABLED')]);
+});
+
+test('a protocol that is not spoken is named, unless the variable for traces overrides it', async () => {
+  vi.stubEnv('OTEL_EXPORTER_OTLP_PROTOCOL', 'grpc');
+  expect((await traced(1)).log()).toMatch(/OTEL_EXPORTER_OTLP_PROTOCOL is 'grpc'.*4318/);
+  vi.stubEnv('OTEL_EXPORTER_OTLP_TRACES_PROTOCOL', 'http/json');
+  expect((await traced(1)).log()).not.toContain('PROTOCOL');
 });
 
 test("settings choose what goes into Triton's trace file", async () => {

@@ -5,8 +5,8 @@ import type { TraceRecord } from '../../native/addon.js';
 const MAX_BATCH = 256;
 const MAX_WAITING = 8192;
 
-/** Writes a batch of traces to a file or a collector. */
-export type TraceSink = (traces: TraceRecord[]) => Promise<void>;
+/** Writes a batch of traces to a file or a collector. Once `closing` aborts, it must not wait to retry. */
+export type TraceSink = (traces: TraceRecord[], closing: AbortSignal) => Promise<void>;
 
 /** A trace's timestamps under Triton's names, in order. */
 export function timestamps({ start, end, run }: TraceRecord): [name: string, nanoseconds: bigint][] {
@@ -26,6 +26,7 @@ export class TraceExporter {
   readonly #delayMs: number;
   readonly #logger: Logger;
   readonly #waiting: TraceRecord[] = [];
+  readonly #closing = new AbortController();
   #timer: NodeJS.Timeout | undefined;
   #sending: Promise<void> | undefined;
   #isFailing = false;
@@ -38,11 +39,17 @@ export class TraceExporter {
 
   add(trace: TraceRecord): void {
     if (this.#waiting.length === MAX_WAITING) this.#fail('they come faster than they can be written');
-    else if (this.#waiting.push(trace) >= MAX_BATCH) void this.flush();
-    else this.#timer ??= setTimeout(() => this.flush(), this.#delayMs).unref();
+    else if (this.#waiting.push(trace) >= MAX_BATCH) void this.#flush();
+    else this.#timer ??= setTimeout(() => this.#flush(), this.#delayMs).unref();
   }
 
-  flush(): Promise<void> {
+  /** Sends what is waiting, and gives up at the first failure. */
+  close(): Promise<void> {
+    this.#closing.abort();
+    return this.#flush();
+  }
+
+  #flush(): Promise<void> {
     clearTimeout(this.#timer);
     this.#timer = undefined;
     this.#sending ??= this.#send().finally(() => {
@@ -52,13 +59,16 @@ export class TraceExporter {
   }
 
   async #send(): Promise<void> {
-    try {
-      while (this.#waiting.length > 0) await this.#sink(this.#waiting.splice(0, MAX_BATCH));
-      this.#isFailing = false;
-    } catch (error) {
-      this.#waiting.length = 0;
-      this.#fail(messageOf(error));
+    const { signal } = this.#closing;
+    let hasFailed = false;
+    while (this.#waiting.length > 0) {
+      await this.#sink(this.#waiting.splice(0, MAX_BATCH), signal).catch((error) => {
+        hasFailed = true;
+        this.#fail(messageOf(error));
+        if (signal.aborted) this.#waiting.length = 0;
+      });
     }
+    this.#isFailing = hasFailed;
   }
 
   #fail(cause: string): void {

@@ -1,20 +1,44 @@
 /** Traces as OpenTelemetry spans, sent as OTLP's JSON over HTTP. Spans and attributes have Triton's names. */
 
 import { randomBytes } from 'node:crypto';
+import { setTimeout } from 'node:timers/promises';
 import { messageOf } from '../../base/errors.js';
+import type { Logger } from '../../base/logger.js';
 import { MANIFEST } from '../../base/package.js';
+import { readRetryAfter } from '../../base/retry-after.js';
 import type { TraceRecord } from '../../native/addon.js';
 import { toError } from '../../native/errors.js';
 import type { TraceOptions } from '../../options/trace.js';
 import { type TraceSink, timestamps } from './exporter.js';
 
 const TIMEOUT_MS = 5000;
+const MAX_ATTEMPTS = 6;
+const FIRST_RETRY_MS = 1000;
+const MAX_RETRY_MS = 5 * 60_000;
+/** The statuses that OTLP has a client retry. It forbids retrying any other. */
+const RETRIED_STATUSES = [429, 502, 503, 504];
 // OTLP's numbers for two kinds of span, and for the status of one that failed.
 const INTERNAL = 1;
 const SERVER = 2;
 const ERROR = 2;
 
-export function otlpSink(options: TraceOptions, env = process.env): TraceSink {
+/** The outcome of one request to the collector. */
+interface ExportResult {
+  /** Why spans were lost. */
+  problem?: string;
+  /** Set if the request may be repeated: the delay that the collector asks for, or 0. */
+  retryMs?: number;
+  /** A remark of a collector that took every span. */
+  advice?: string;
+}
+
+/** Whether the environment turns OpenTelemetry off. Its specification allows only this spelling, in any case. */
+export function isOtelDisabled(env = process.env): boolean {
+  return env.OTEL_SDK_DISABLED?.toLowerCase() === 'true';
+}
+
+export function otlpSink(options: TraceOptions, logger: Logger, env = process.env): TraceSink {
+  if (!isOtelDisabled(env)) checkProtocol(logger, env);
   const base = (env.OTEL_EXPORTER_OTLP_ENDPOINT || 'http://localhost:4318').replace(/\/$/, '');
   const url = options.url ?? (env.OTEL_EXPORTER_OTLP_TRACES_ENDPOINT || `${base}/v1/traces`);
   const given = pairs(env.OTEL_EXPORTER_OTLP_TRACES_HEADERS || env.OTEL_EXPORTER_OTLP_HEADERS);
@@ -28,16 +52,56 @@ export function otlpSink(options: TraceOptions, env = process.env): TraceSink {
     }),
   };
   const scope = { name: 'nereid', version: MANIFEST.version };
-  return async (traces) => {
+  let lastAdvice: string | undefined;
+  return async (traces, closing) => {
     const body = JSON.stringify({
       resourceSpans: [{ resource, scopeSpans: [{ scope, spans: traces.flatMap(spans) }] }],
     });
-    const response = await fetch(url, { method: 'POST', headers, body, signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(
-      (error) => Promise.reject(new Error(`${url} cannot be reached: ${messageOf(error.cause ?? error)}`)),
-    );
-    const reply = await response.text();
-    if (!response.ok) throw new Error(`${url} answered ${response.status}: ${reply.slice(0, 200)}`);
+    for (let attempt = 1; ; attempt++) {
+      const { problem, retryMs, advice } = await post(url, headers, body);
+      if (advice && advice !== lastAdvice) logger.warn(`${url} took the traces, and says: ${advice}`);
+      lastAdvice = advice ?? lastAdvice;
+      if (!problem) return;
+      if (retryMs === undefined || attempt === MAX_ATTEMPTS || closing.aborted) throw new Error(`${url} ${problem}`);
+      // The jitter keeps replicas from coming back together.
+      const backoffMs = FIRST_RETRY_MS * 2 ** (attempt - 1) * (0.5 + Math.random() / 2);
+      const delayMs = Math.min(Math.max(retryMs, backoffMs), MAX_RETRY_MS);
+      await setTimeout(delayMs, undefined, { signal: closing, ref: false }).catch(() => {});
+    }
   };
+}
+
+/** It only warns, since an operator may set the variable for every pod, and a collector's HTTP port takes JSON too. */
+function checkProtocol(logger: Logger, env: NodeJS.ProcessEnv): void {
+  const name = ['OTEL_EXPORTER_OTLP_TRACES_PROTOCOL', 'OTEL_EXPORTER_OTLP_PROTOCOL'].find((it) => env[it]);
+  if (!name || env[name]?.toLowerCase() === 'http/json') return;
+  const fix = "name a collector's HTTP port, usually 4318, and set OTEL_EXPORTER_OTLP_TRACES_PROTOCOL=http/json";
+  logger.warn(`${name} is '${env[name]}', but traces are sent only as http/json; ${fix}`);
+}
+
+async function post(url: string, headers: Record<string, string>, body: string): Promise<ExportResult> {
+  try {
+    const response = await fetch(url, { method: 'POST', headers, body, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const reply = await response.text();
+    if (response.ok) return readPartialSuccess(reply);
+    const problem = `answered ${response.status}: ${reply.slice(0, 200)}`;
+    if (!RETRIED_STATUSES.includes(response.status)) return { problem };
+    return { problem, retryMs: readRetryAfter(response.headers.get('retry-after') ?? '') };
+  } catch (error) {
+    return { problem: `cannot be reached: ${messageOf((error as Error).cause ?? error)}`, retryMs: 0 };
+  }
+}
+
+function readPartialSuccess(reply: string): ExportResult {
+  try {
+    const { rejectedSpans = 0, errorMessage = '' } = JSON.parse(reply).partialSuccess ?? {};
+    const message = String(errorMessage).slice(0, 200);
+    if (Number(rejectedSpans) > 0) return { problem: `rejected ${rejectedSpans} spans${message && `: ${message}`}` };
+    return message ? { advice: message } : {};
+  } catch {
+    // Some collectors answer a success with no JSON.
+    return {};
+  }
 }
 
 /** Parses the `key=value,key=value` lists in OpenTelemetry's environment variables. */

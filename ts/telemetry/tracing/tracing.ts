@@ -11,7 +11,7 @@ import type { Engine } from '../../native/engine.js';
 import { TRACE_RULES, type TraceOptions } from '../../options/trace.js';
 import { TraceExporter } from './exporter.js';
 import { fileSink } from './file.js';
-import { otlpSink } from './otlp.js';
+import { isOtelDisabled, otlpSink } from './otlp.js';
 
 type TraceSettings = Required<Pick<TraceOptions, 'level' | 'rate' | 'count' | 'logFrequency'>>;
 
@@ -28,6 +28,7 @@ export class TraceManager {
   readonly #engine: Engine;
   readonly #logger: Logger;
   readonly #mode: NonNullable<TraceOptions['mode']>;
+  readonly #isDisabled: boolean;
   readonly #file: string;
   readonly #atStart: TraceSettings;
   readonly #exporter: TraceExporter;
@@ -39,6 +40,8 @@ export class TraceManager {
     this.#engine = engine;
     this.#logger = logger;
     this.#mode = mode;
+    this.#isDisabled = mode === 'opentelemetry' && isOtelDisabled();
+    if (this.#isDisabled) logger.info('no request is traced, since OTEL_SDK_DISABLED is true');
     this.#file = file;
     this.#atStart = { level, rate, count, logFrequency };
     this.#server = { ...this.#atStart };
@@ -50,7 +53,7 @@ export class TraceManager {
             FILE_DELAY_MS,
             logger,
           )
-        : new TraceExporter(otlpSink(options), options.delayMs ?? 5000, logger);
+        : new TraceExporter(otlpSink(options, logger), options.delayMs ?? 5000, logger);
     this.#apply();
   }
 
@@ -89,7 +92,7 @@ export class TraceManager {
   }
 
   close(): Promise<void> {
-    return this.#exporter.flush();
+    return this.#exporter.close();
   }
 
   #check({ level }: TraceSettings): void {
@@ -106,7 +109,7 @@ export class TraceManager {
 
   #apply(): void {
     const rate = (scope: TraceSettings) =>
-      scope.level.includes('OFF') ? undefined : scope.count === 0 ? 0 : scope.rate;
+      this.#isDisabled || scope.level.includes('OFF') ? undefined : scope.count === 0 ? 0 : scope.rate;
     const byModel = [...this.#models].map(([name, own]): [string, number | undefined] => [
       name,
       rate({ ...this.#server, ...own }),

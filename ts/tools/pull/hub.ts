@@ -5,6 +5,7 @@ import type { fetch, Response } from 'undici';
 import { codeOf, type ErrorCode, invalid, messageOf, NereidError } from '../../base/errors.js';
 import { MANIFEST } from '../../base/package.js';
 import { createProxyRouter, type ProxyRouter } from '../../base/proxy.js';
+import { readRetryAfter } from '../../base/retry-after.js';
 import { type HubSettings, type HubToken, readHubSettings } from './hub-settings.js';
 
 /** How many attempts in a row may bring nothing before a request fails. */
@@ -142,9 +143,4 @@ export class HubClient {
     const advice = `pull again ${when}${status === 429 && !this.#token ? ', or set HF_TOKEN' : ''}`;
     return new BusyError(`the hub answered ${status} for ${subject}`, advice, retryMs);
   }
-}
-
-/** The milliseconds that a `Retry-After` header asks for, as seconds or as a date. 0 if it says nothing. */
-function readRetryAfter(value: string): number {
-  return Math.max(0, /^\d+$/.test(value) ? Number(value) * 1000 : Date.parse(value) - Date.now() || 0);
 }
