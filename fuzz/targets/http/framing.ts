@@ -36,7 +36,7 @@ function ours(bytes: Buffer, nextSize: () => number): { requests: Framed[]; refu
       at += request.headLength;
       const { method, url, headers } = request;
       const framed = { method, url, headers: Object.keys(headers).sort(), body: '' };
-      const reader = new BodyReader(request, undefined);
+      const reader = new BodyReader(request, undefined, LIMIT_DEFAULTS.httpMaxHeaderSize);
       request.on('data', (chunk) => {
         framed.body += chunk.toString('latin1');
       });
@@ -57,7 +57,10 @@ async function nodes(bytes: Buffer): Promise<Framed[]> {
   const seen: [IncomingMessage, Framed][] = [];
   const take = (request: IncomingMessage) => {
     const names = request.rawHeaders.filter((_, index) => index % 2 === 0).map((name) => name.toLowerCase());
-    const framed = { method: request.method, url: request.url, headers: [...new Set(names)].sort(), body: '' };
+    // Node leaves a target in absolute form as it is, where ours is split into a path and a host.
+    const url = request.url?.replace(/^https?:\/\/[^/?#]*\/?/i, '/');
+    if (url !== request.url) names.push('host');
+    const framed = { method: request.method, url, headers: [...new Set(names)].sort(), body: '' };
     seen.push([request, framed]);
     request.on('error', () => {}).on('data', (chunk) => (framed.body += chunk.toString('latin1')));
   };
@@ -90,7 +93,7 @@ const NEXT = 'GET /next?a=b HTTP/1.1\r\nHost: h\r\n\r\n';
 export const FRAMING: Parser = {
   seeds: [
     `POST /a HTTP/1.1\r\nHost: h\r\nContent-Length: 5\r\nX: 1\r\nx: 2\r\n\r\nhello${NEXT}`,
-    `POST /a HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2;a=b\r\nhe\r\nA\r\n0123456789\r\n0\r\nT: t\r\n\r\n${NEXT}`,
+    `POST /a HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n2;a=b\r\nhe\r\nA\r\n0123456789\r\n0\r\nT: t\r\n\r\n${NEXT}`,
     `PUT /a HTTP/1.0\r\nConnection: keep-alive\r\nContent-Length: 1\r\n\r\na${NEXT}`,
   ],
   tokens: [

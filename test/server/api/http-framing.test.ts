@@ -53,7 +53,11 @@ describe('one connection', () => {
   test('skips the body of a request that was refused, even one that looks like a request', async () => {
     const { url } = await serve(FILES, { httpMaxInputSize: 100 });
     const hidden = sized(json(7)).repeat(2000);
-    const refused = [sized(hidden), sized(hidden, 'POST /nowhere HTTP/1.1\r\n'), chunked(chunks(hidden, ''))];
+    const refused = [
+      sized(hidden),
+      sized(hidden, 'POST /nowhere HTTP/1.1\r\nHost: localhost\r\n'),
+      chunked(chunks(hidden, '')),
+    ];
     const reply = await exchange(url, ...refused, sized(json(1)), LAST);
     expect([statuses(reply), firstValues(reply)]).toEqual([[413, 404, 413, 200, 200], [10]]);
   });
@@ -78,6 +82,15 @@ describe('one connection', () => {
     await closed;
   });
 
+  test('takes a target in absolute form, whose host counts and not the header', async () => {
+    const { url } = await serve(FILES);
+    const via = (origin: string, host: string) =>
+      sized(json(1), `POST ${origin}/v2/models/m/infer?a=b HTTP/1.1\r\nHost: ${host}\r\n`);
+    const requests = [via('HTTP://localhost:8000', 'other.invalid'), via('http://other.invalid', 'localhost')];
+    const reply = await exchange(url, ...requests, LAST.replace('/v2/health/live', 'http://localhost'));
+    expect([statuses(reply), firstValues(reply)]).toEqual([[200, 403, 200], [10]]);
+  });
+
   test('gives HEAD the length and no body', async () => {
     const { url } = await serve(FILES);
     const reply = await exchange(url, LAST.replace('GET', 'HEAD'));
@@ -96,7 +109,7 @@ describe('one connection', () => {
   test('outlives a caller who leaves in the middle of a large answer', async () => {
     const { url, post } = await serve(FILES);
     const socket = open(url);
-    const head = 'POST /v2/models/echo/infer HTTP/1.1\r\nInference-Header-Content-Length: 0\r\n';
+    const head = 'POST /v2/models/echo/infer HTTP/1.1\r\nHost: localhost\r\nInference-Header-Content-Length: 0\r\n';
     socket.write(sized('a'.repeat(32 << 20), head));
     await once(socket, 'data');
     socket.destroy();
@@ -122,6 +135,15 @@ test.each([
   ['a chunk longer than its size', chunked('1\r\n{}\r\n0\r\n\r\n'), 400, 'chunk end line'],
   ['a request for a trailer', chunked('0\r\n'), 400, 'trailer line'],
   ['a huge header', `${INFER}A: ${'a'.repeat(1 << 20)}\r\n\r\n`, 431, '16384 bytes'],
+  [
+    'a huge trailer section',
+    chunked(`0\r\n${`A: ${'a'.repeat(1000)}\r\n`.repeat(17)}\r\n`),
+    431,
+    'trailers exceed 16384',
+  ],
+  ['no host', 'GET /v2 HTTP/1.1\r\n\r\n', 400, 'needs a Host'],
+  ['two hosts', `${INFER}Host: localhost\r\n\r\n`, 400, 'Host must be one name'],
+  ['a user in the target', 'GET http://a@localhost/v2 HTTP/1.1\r\nHost: localhost\r\n\r\n', 400, 'no user'],
   ['very many headers', `${INFER}${'A: a\r\n'.repeat(200)}\r\n`, 431, '128 headers'],
   ["gRPC's greeting", 'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n', 400, 'gRPC port'],
   ["TLS's greeting", '\x16\x03\x01\x02\x00\x01', 400, 'http://'],

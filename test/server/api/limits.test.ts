@@ -22,7 +22,7 @@ const FILES = {
   ...echo('text', { type: 'BYTES' }),
   ...echo('bytes', { type: 'UINT8' }),
 };
-const INFER = 'POST /v2/models/m/infer HTTP/1.1\r\n';
+const INFER = 'POST /v2/models/m/infer HTTP/1.1\r\nHost: localhost\r\n';
 
 const naming = (flag: string) => expect.stringContaining(flag);
 const nested = (depth: number) => '['.repeat(depth) + ']'.repeat(depth);
@@ -129,7 +129,7 @@ describe('connections past the limit', () => {
   test.each([1, 2])('are told so on %i HTTP threads, and still get health checks', async (httpThreadCount) => {
     const { url } = await serve(FILES, { maxConnections: 2 }, { httpThreadCount });
     const [{ socket }] = [await openSocket(url), await openSocket(url)];
-    const get = (path: string) => exchange(url, `GET ${path} HTTP/1.1\r\nConnection: close\r\n\r\n`);
+    const get = (path: string) => exchange(url, `GET ${path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n`);
     expect(await get('/v2')).toMatch(/^HTTP\/1.1 503 .*Retry-After.*--max-connections/s);
     for (const path of ['/v2/health/ready', '/', '/v2/models/m/ready', '/api/health/live'])
       expect(await get(path)).toMatch(/^HTTP\/1.1 200 /);
@@ -158,7 +158,7 @@ describe('connections past the limit', () => {
 test('a header may be as large as its flag allows, even beyond one read', async () => {
   const { url } = await serve(FILES, { httpMaxHeaderSize: 200_000 });
   const get = (size: number) =>
-    exchange(url, `GET /v2 HTTP/1.1\r\nConnection: close\r\nA: ${'a'.repeat(size)}\r\n\r\n`);
+    exchange(url, `GET /v2 HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nA: ${'a'.repeat(size)}\r\n\r\n`);
   expect(await get(199_000)).toMatch(/^HTTP\/1.1 200 /);
   expect(await get(200_000)).toMatch(/^HTTP\/1.1 431 .*--http-max-header-size/s);
 });
@@ -166,7 +166,7 @@ test('a header may be as large as its flag allows, even beyond one read', async 
 test('callers who never finish are dropped, and those who are merely idle are not', async () => {
   const { url, grpc, post } = await serve(FILES, { headerTimeoutSecs: 2, bodyTimeoutSecs: 2 });
   const [kept, keptSocket, keptGrpc] = [open(url), await openSocket(url), grpcClient(grpc).stream()];
-  kept.write('GET /v2 HTTP/1.1\r\n\r\n');
+  kept.write('GET /v2 HTTP/1.1\r\nHost: localhost\r\n\r\n');
   keptGrpc.duplex.write(rowMessage('m', 1));
   await once(kept, 'data');
   // A pong in two reads is no message.
@@ -197,7 +197,7 @@ test('callers who never finish are dropped, and those who are merely idle are no
   expect(message).toEqual({ code: 'DEADLINE_EXCEEDED', message: naming('--body-timeout-secs') });
   expect(closed.map(String)).toEqual(['1008', naming('--body-timeout-secs')]);
 
-  kept.write('GET /v2 HTTP/1.1\r\n\r\n');
+  kept.write('GET /v2 HTTP/1.1\r\nHost: localhost\r\n\r\n');
   expect(String((await once(kept, 'data'))[0])).toMatch(/^HTTP\/1.1 200 /);
   expect(await keptSocket.ask(rowText('a', 'm', 7))).toMatchObject({ outputs: [{ data: [7] }] });
   keptGrpc.duplex.end(rowMessage('m', 2));
@@ -209,11 +209,11 @@ test('a caller who never reads its answer loses its connection', async () => {
   const { url } = await serve(FILES, { bodyTimeoutSecs: 3, maxConnections: 1 });
   const [socket, size] = [open(url).on('error', () => {}), 32 * MIB];
   socket.write(
-    `POST /v2/models/bytes/infer HTTP/1.1\r\nInference-Header-Content-Length: 0\r\nContent-Length: ${size}\r\n\r\n`,
+    `POST /v2/models/bytes/infer HTTP/1.1\r\nHost: localhost\r\nInference-Header-Content-Length: 0\r\nContent-Length: ${size}\r\n\r\n`,
   );
   socket.write(Buffer.alloc(size));
   await once(socket, 'readable');
-  const get = () => exchange(url, 'GET /v2 HTTP/1.1\r\nConnection: close\r\n\r\n');
+  const get = () => exchange(url, 'GET /v2 HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n');
   await expect.poll(get, { timeout: 30_000, interval: 250 }).toMatch(/^HTTP\/1.1 200 /);
 });
 
@@ -239,7 +239,9 @@ describe('a caller who stops reading a stream loses it at the timeout, though no
   test('over HTTP', async () => {
     const { url, modelIsFreed } = await serveEndless(MIB);
     const socket = open(url).on('error', () => {});
-    socket.write('POST /v2/models/endless/generate_stream HTTP/1.1\r\nContent-Length: 7\r\n\r\n{"x":1}');
+    socket.write(
+      'POST /v2/models/endless/generate_stream HTTP/1.1\r\nHost: localhost\r\nContent-Length: 7\r\n\r\n{"x":1}',
+    );
     await once(socket, 'readable');
     await modelIsFreed();
   });

@@ -19,7 +19,7 @@ const FILES = { ...echo('a', { type: 'UINT8' }), ...echo('b', { type: 'UINT8' })
 const RAW = { 'Inference-Header-Content-Length': '0' };
 
 const head = (model: string, length: number, more = '') =>
-  `POST /v2/models/${model}/infer HTTP/1.1\r\nInference-Header-Content-Length: 0\r\nContent-Length: ${length}\r\n${more}\r\n`;
+  `POST /v2/models/${model}/infer HTTP/1.1\r\nHost: localhost\r\nInference-Header-Content-Length: 0\r\nContent-Length: ${length}\r\n${more}\r\n`;
 const held = (url: string) => async () => (await scrape(url))('nereid_pool_used_bytes', { pool: 'queues' });
 
 /** Three callers who wait a while and leave. */

@@ -3,7 +3,7 @@
 import type { IncomingBody } from '../../../native/addon.js';
 import { HttpError } from '../reply.js';
 import type { DirectIo } from './direct-io.js';
-import type { Request } from './request.js';
+import { overHeaderLimit, type Request } from './request.js';
 
 const LINE_FEED = 0x0a;
 const MAX_LINE_BYTES = 16 << 10;
@@ -18,11 +18,14 @@ const LINES = {
 export class BodyReader {
   readonly #request: Request;
   readonly #direct: DirectIo | undefined;
+  readonly #maxTrailerBytes: number;
+  #trailerBytes = 0;
   /** The bytes still to come of the body, or of its current chunk. */
   #bytesLeft = 0;
   #nextLine: keyof typeof LINES | undefined;
 
-  constructor(request: Request, direct: DirectIo | undefined) {
+  constructor(request: Request, direct: DirectIo | undefined, maxTrailerBytes: number) {
+    this.#maxTrailerBytes = maxTrailerBytes;
     this.#request = request;
     this.#direct = direct;
     const { 'content-length': length, 'transfer-encoding': coding } = request.headers;
@@ -55,7 +58,7 @@ export class BodyReader {
         continue;
       }
       const end = bytes.indexOf(LINE_FEED, at) + 1;
-      if ((end || bytes.length) - at > MAX_LINE_BYTES) throw this.#malformed();
+      this.#checkLineLength((end || bytes.length) - at);
       if (end === 0) break;
       this.#takeLine(bytes.toString('latin1', at, end));
       at = end;
@@ -70,6 +73,14 @@ export class BodyReader {
     return length;
   }
 
+  #checkLineLength(length: number): void {
+    if (this.#nextLine !== 'trailer') {
+      if (length > MAX_LINE_BYTES) throw this.#malformed();
+    } else if (this.#trailerBytes + length > this.#maxTrailerBytes) {
+      throw overHeaderLimit('trailers', this.#maxTrailerBytes);
+    }
+  }
+
   #takeLine(line: string): void {
     const kind = this.#nextLine as keyof typeof LINES;
     const match = LINES[kind].exec(line);
@@ -79,6 +90,7 @@ export class BodyReader {
       this.#nextLine = this.#bytesLeft > 0 ? 'chunk end' : 'trailer';
     } else if (kind === 'chunk end') this.#nextLine = 'size';
     else if (line === '\r\n') this.#nextLine = undefined;
+    else this.#trailerBytes += line.length;
   }
 
   #malformed(): HttpError {

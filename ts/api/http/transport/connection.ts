@@ -174,7 +174,7 @@ export class Connection {
       if (socket) upgrade(request, socket, Buffer.from(bytes.subarray(bodyStart)));
       return;
     }
-    const body = new BodyReader(request, this.#direct);
+    const body = new BodyReader(request, this.#direct, this.#limits.httpMaxHeaderSize);
     this.#reading = { request, body };
     request.readWithoutWaiting = (into) => body.readDirectly(into);
     const keepsAlive = this.#keepsAlive && request.keepsAlive;

@@ -12,6 +12,9 @@ const TLS_HANDSHAKE = 0x16;
 /** An empty prototype, so that headers inherit no `constructor`. With no prototype at all, V8 would make them slow. */
 const EMPTY_PROTOTYPE = Object.create(null);
 
+/** A target in absolute form, as a client sends it to a proxy: its authority, and the rest. */
+const ABSOLUTE_TARGET = /^https?:\/\/([^/?#]*)\/?(.*)$/i;
+
 let spans: Uint32Array | undefined;
 
 export class Request implements HttpRequest {
@@ -34,10 +37,7 @@ export class Request implements HttpRequest {
     } catch (error) {
       throw explain(bytes, error);
     }
-    if ((length || bytes.length) > maxHeadBytes) {
-      const problem = `the request's line and headers exceed ${maxHeadBytes} bytes`;
-      throw new HttpError(431, `${problem}; raise the limit with --http-max-header-size`);
-    }
+    if ((length || bytes.length) > maxHeadBytes) throw overHeaderLimit('line and headers', maxHeadBytes);
     return length === 0 ? undefined : new Request(bytes.toString('latin1', 0, length), spans);
   }
 
@@ -52,6 +52,14 @@ export class Request implements HttpRequest {
       const earlier = this.headers[name];
       this.headers[name] = earlier === undefined ? value : `${earlier}, ${value}`;
     }
+    checkHost(this.headers.host, this.httpVersionMinor);
+    const absolute = this.url[0] === '/' ? null : ABSOLUTE_TARGET.exec(this.url);
+    if (!absolute) return;
+    const [, authority = '', rest] = absolute;
+    if (!authority || authority.includes('@')) throw new HttpError(400, "the request's URL needs a host, and no user");
+    // The target's host overrides the header (RFC 9112, 3.2.2).
+    this.headers.host = authority;
+    this.url = `/${rest}`;
   }
 
   get keepsAlive(): boolean {
@@ -76,6 +84,17 @@ export class Request implements HttpRequest {
     else this.onError = listener as () => void;
     return this;
   }
+}
+
+export function overHeaderLimit(what: string, limit: number): HttpError {
+  return new HttpError(431, `the request's ${what} exceed ${limit} bytes; raise the limit with --http-max-header-size`);
+}
+
+/** RFC 9112, 3.2. A proxy in front could go by another of two hosts. */
+function checkHost(host: string | undefined, httpVersionMinor: number): void {
+  if (host === undefined && httpVersionMinor > 0) throw new HttpError(400, 'an HTTP/1.1 request needs a Host header');
+  // Repeated headers were joined with a comma and a space.
+  if (host?.includes(' ')) throw new HttpError(400, `Host must be one name, got '${host.slice(0, 100)}'`);
 }
 
 function explain(bytes: Buffer, error: unknown): HttpError {
