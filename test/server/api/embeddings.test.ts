@@ -55,6 +55,15 @@ test.each(['none', 'lazy'] as const)(
   },
 );
 
+test("/v1/models/OWNER/NAME describes the model, or fails in OpenAI's shape", async () => {
+  const { url } = await serve(echo('vectors'));
+  const retrieve = (name: string) => fetch(`${url}/v1/models/${name}`).then(async (it) => [it.status, await it.json()]);
+  for (const slash of ['/', '%2F']) {
+    expect(await retrieve(`acme${slash}vectors`)).toMatchObject([200, { id: 'vectors', object: 'model' }]);
+    expect(await retrieve(`acme${slash}absent`)).toMatchObject([404, { error: { code: 'model_not_found' } }]);
+  }
+});
+
 test('a list longer than max_batch_size comes back whole and in order, from a model that loads on demand', async () => {
   const { embed } = await start({ modelControlMode: 'lazy' });
   const counts = Array.from({ length: 300 }, (_, index) => (index * 7) % 23);

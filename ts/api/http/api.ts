@@ -48,6 +48,8 @@ function matchersOf(keep: (route: Route | LegacyRoute) => boolean) {
     const source = route.path
       .replace(/\./, '\\.')
       .replace(/\[(.*)\]/, '(?:$1)?')
+      // Some of OpenAI's clients encode the slash in a model's name.
+      .replace('{owner}/', '{owner}(?:/|%2[Ff])')
       .replaceAll(/\{(\w+)\}/g, (_, name) => `(?<${name}>${name === 'version' ? '\\d+' : '[^/]+'})`);
     return { route, pattern: new RegExp(`^${source}$`) };
   });

@@ -124,17 +124,17 @@ export const ROUTES: Route[] = [
       },
     ),
   ),
-  get(
-    '/v1/models/{model}',
-    'health',
-    'Whether a model is ready, for KServe v1',
-    'Health',
-    async ({ service, model }) => {
-      const problem = await service.whyNotReady(model);
-      if (problem) throw problem;
-      return { name: model, ready: true, ...describeModel(model) };
-    },
-  ),
+  {
+    ...get(
+      '/v1/models/{owner}/{model}',
+      'health',
+      "A model by its name on the hub, for OpenAI's clients",
+      'Health',
+      describeIfReady,
+    ),
+    errorFormat: { schema: 'OpenAiError', describe: describeError },
+  },
+  get('/v1/models/{model}', 'health', 'Whether a model is ready, for KServe v1', 'Health', describeIfReady),
   {
     ...get('/', 'health', 'Whether the server is alive, for KServe v1', 'Health', ({ service }) => ({
       ...health(service, 'live'),
@@ -230,6 +230,12 @@ function sharedMemory(kind: RegionKind, schema: OpenApiSchemaName): Route[] {
       c.service.sharedMemory.unregister(kind, c.region),
     ),
   ];
+}
+
+async function describeIfReady({ service, model }: RouteHandlerContext): Promise<object> {
+  const problem = await service.whyNotReady(model);
+  if (problem) throw problem;
+  return { name: model, ready: true, ...describeModel(model) };
 }
 
 function health(service: ProtocolService, question: 'live' | 'ready'): object {
