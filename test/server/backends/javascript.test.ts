@@ -216,3 +216,10 @@ test('defineModel derives the types of inputs, outputs and state', async () => {
     [3, 4, 5].map((line) => `main.mts:${line}`),
   );
 });
+
+test('a model loads with no deprecated call, on this Node', async () => {
+  const { logger, log } = memoryLog();
+  const { server } = await serve({ 'm/1/model.ts': source('execute: () => ({ y: [1] })') }, { logger });
+  expect(await y(server, 0)).toEqual([1]);
+  expect(log()).not.toContain('Deprecation');
+});

@@ -147,8 +147,21 @@ function hasChanged({ path, stamp, hash }: ModelFileRecord): boolean {
   return !(hash && stamp.startsWith(`${stats.size} `) && hash === hashOf(readFileSync(path)));
 }
 
+/**
+ * Whether resolving an existing file's links leads to that same file. It does not through `/proc/PID/root`, by which
+ * KServe's `oci://` storage reaches into another container.
+ */
+export function hasRealPath(path: string): boolean {
+  try {
+    const [given, real] = [statSync(path), statSync(realpathSync.native(path))];
+    return given.dev === real.dev && given.ino === real.ino;
+  } catch {
+    return false;
+  }
+}
+
 /** Resolves links in a path, even if the file does not exist. */
 function realPath(path: string): string {
-  if (existsSync(path)) return realpathSync.native(path);
+  if (existsSync(path)) return hasRealPath(path) ? realpathSync.native(path) : path;
   return dirname(path) === path ? path : join(realPath(dirname(path)), basename(path));
 }

@@ -6,6 +6,7 @@ import { closed } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
 import type { SetupContext } from '../../protocol/model-definition.js';
 import type { SerializableModelDefinition } from './describe.js';
+import { hasRealPath } from './loaded-files.js';
 import { type InstanceSlotSettings, stackOf } from './runner.js';
 
 const FIRST_DELAY_MS = 100;
@@ -51,7 +52,8 @@ export class SupervisedModelThread {
   async start(): Promise<SerializableModelDefinition> {
     if (this.#closing.aborted) throw closed();
     // The thread gets none of the process's Node flags, since a worker thread refuses some.
-    const worker = new Worker(new URL('worker.js', import.meta.url), { workerData: this.#data, execArgv: [] });
+    const execArgv = hasRealPath(this.#data.file) ? [] : ['--preserve-symlinks'];
+    const worker = new Worker(new URL('worker.js', import.meta.url), { workerData: this.#data, execArgv });
     this.#worker = worker;
     this.#forgetClosing = onAbort(this.#closing, () => void worker.terminate());
     worker.on('exit', this.#forgetClosing);
