@@ -11,11 +11,11 @@ spec:
     prometheus.kserve.io/port: "8002"
     prometheus.kserve.io/path: /metrics
   protocolVersions: [v2, grpc-v2]
-  # Priority 2 is above that of KServe's Triton runtime. The formats without it are chosen only by `runtime: nereid`.
+  # A service asks for it by `runtime: nereid`. With autoSelect it would take over Triton's, GPU ones too.
   supportedModelFormats:
-    - { name: triton, version: "2", autoSelect: true, priority: 2 }
-    - { name: onnx, version: "1", autoSelect: true, priority: 2 }
-    - { name: tensorrt, version: "8", autoSelect: true, priority: 2 }
+    - { name: triton, version: "2" }
+    - { name: onnx, version: "1" }
+    - { name: tensorrt, version: "8" }
     - { name: tensorflow, version: "1" }
     - { name: tensorflow, version: "2" }
     - { name: pytorch, version: "1" }
@@ -41,8 +41,13 @@ spec:
         httpGet: { path: /v2/health/ready, port: 8080 }
         periodSeconds: 5
         timeoutSeconds: 3
+      # Knative points an httpGet liveness probe at the service's one port, which may be gRPC's.
       livenessProbe:
-        httpGet: { path: /v2/health/live, port: 8080 }
+        exec:
+          command:
+            - node
+            - --eval
+            - "http.get('http://127.0.0.1:8080/v2/health/live', (it) => process.exit(it.statusCode === 200 ? 0 : 1))"
         periodSeconds: 10
         timeoutSeconds: 5
       resources:

@@ -94,6 +94,8 @@ test(`with ${CRDS}, it accepts our manifests and those of \`nereid kserve\`, and
   expect(await broken('kserve/canary.yaml', 'storageUri', 'storageURI')).toContain(
     'unknown field "spec.predictor.model.storageURI"',
   );
-  expect(await broken('kserve/runtime.yaml', '"priority":2', '"priority":"high"')).toContain('must be of type integer');
+  expect(await broken('kserve/runtime.yaml', '"version":"8"', '"priority":"high"')).toContain(
+    'must be of type integer',
+  );
   expect(await broken('kubernetes/deployment.yaml', 'startupProbe', 'startProbe')).toContain('unknown field');
 });

@@ -50,8 +50,12 @@ async function expectToServe(args: string[] | undefined, repository: string, por
   return { ...container, curl };
 }
 
-async function expectProbesToPass({ curl }, container, metricsPort: string) {
-  for (const { httpGet } of [container.startupProbe, container.readinessProbe, container.livenessProbe]) {
+async function expectProbesToPass({ curl, exec }, container, metricsPort: string) {
+  for (const { httpGet, exec: run } of [container.startupProbe, container.readinessProbe, container.livenessProbe]) {
+    if (run) {
+      await exec(run.command);
+      continue;
+    }
     const port = container.ports?.find(({ name }) => name === httpGet.port)?.containerPort ?? httpGet.port;
     expect(await curl(port, httpGet.path)).toMatch(/^\{"(live|ready)":true\}$/);
   }

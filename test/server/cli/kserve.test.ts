@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { version } from '../../../package.json';
 import { FULL_OLD_MANIFEST, manifest, OLD_MANIFEST, objectsIn } from '../../support/deploy.js';
+import { listenWith } from '../../support/peers.js';
 import { launch, NEREID, succeed } from '../../support/process.js';
 import { folder } from '../../support/repository.js';
 
@@ -161,4 +162,31 @@ test('beside a canary, a predictor that scaled to zero keeps a replica', async (
     OLD_MANIFEST.replaceAll('    predictor:\n', '    predictor:\n      minReplicas: 0\n'),
   );
   expect(objects[0].spec).toMatchObject({ predictor: { minReplicas: 1 }, canary: [{ predictor: { minReplicas: 1 } }] });
+});
+
+test("a name leaves room in a DNS label's 63 characters for what KServe adds", async () => {
+  const named = (length: number) => kserve(['gs://b/m', `--name=${'a'.repeat(length)}`]);
+  expect((await named(53)).code).toBe(0);
+  expect(await named(54)).toMatchObject({ code: 1, said: expect.stringContaining("adds '-predictor'") });
+  const [old] = objectsIn(OLD_MANIFEST);
+  const { said } = await convert(JSON.stringify({ ...old, metadata: { name: 'a'.repeat(47) } }));
+  expect(said).toContain("adds '-canary-predictor'; set metadata.name, with up to 46 characters");
+});
+
+describe('the runtime', () => {
+  test('takes over no service that does not name it', () => {
+    expect(RUNTIME.spec.supportedModelFormats.filter(({ autoSelect }) => autoSelect)).toEqual([]);
+  });
+
+  test.each([
+    [200, 0],
+    [503, 1],
+  ])('has a liveness probe whose port Knative cannot change: %i exits with %i', async (status, code) => {
+    const url = await listenWith(({ url }, response) =>
+      response.writeHead(url === '/v2/health/live' ? status : 404).end(),
+    );
+    const { command } = RUNTIME.spec.containers[0].livenessProbe.exec;
+    const probe = command.map((word) => word.replace(/http:\/\/[^/]+/, url));
+    expect(await launch(probe).ended).toMatchObject({ code, output: '' });
+  });
 });

@@ -42,6 +42,7 @@ export function convertService(old: YamlMapping, context: ConvertOptions): YamlM
   const predictor = convertPredictor(endpoint, context);
   const [transformer, explainer] = ['transformer', 'explainer'].map((key) => convertHelper(endpoint, key, context));
   const canary = convertCanary(spec, predictor, context);
+  checkName(metadata.name, 'set metadata.name', canary ? '-canary-predictor' : transformer && '-transformer');
   if (canary) metadata.annotations = { ...metadata.annotations, 'serving.kserve.io/deploymentMode': 'Standard' };
   for (const path of root.unreadPaths()) context.warn(`${path} is left out: it has no counterpart`);
   return inferenceService(metadata, { predictor, transformer, explainer, canary: canary && [canary] });
@@ -51,7 +52,7 @@ function convertMetadata(metadata: ManifestMappingReader) {
   for (const key of CLUSTER_METADATA) metadata.take(key);
   const { [LAST_APPLIED]: _, ...annotations } = metadata.take<YamlMapping>('annotations', MAPPING) ?? {};
   return {
-    name: checkName(metadata.take('name'), 'set metadata.name'),
+    name: metadata.take('name'),
     namespace: metadata.take('namespace', STRING),
     labels: metadata.take('labels', MAPPING),
     annotations: Object.keys(annotations).length > 0 ? annotations : undefined,

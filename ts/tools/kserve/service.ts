@@ -14,17 +14,23 @@ export const DEFAULT_RUNTIME = 'nereid';
 
 export const GPU = 'nvidia.com/gpu';
 
-/** KServe's rule for a name, limited to the length of a DNS label. */
-const NAME = /^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$/;
+/** KServe's rule for a name. */
+const NAME = /^[a-z]([-a-z0-9]*[a-z0-9])?$/;
+const MAX_DNS_LABEL = 63;
 
 export function inferenceService(metadata: YamlMapping, spec: YamlMapping): YamlMapping {
   return { apiVersion: API_VERSION, kind: 'InferenceService', metadata, spec };
 }
 
-export function checkName(name: unknown, fix: string): string {
-  if (typeof name === 'string' && NAME.test(name)) return name;
+/** `suffix` is the longest that KServe adds to the name, for the Service of one of its components. */
+export function checkName(name: unknown, fix: string, suffix = '-predictor'): string {
+  const most = MAX_DNS_LABEL - suffix.length;
+  if (typeof name === 'string' && NAME.test(name)) {
+    if (name.length <= most) return name;
+    throw invalid(`'${name}' is too long once KServe adds '${suffix}'; ${fix}, with up to ${most} characters`);
+  }
   const problem = name ? `'${name}' cannot name an InferenceService` : 'the InferenceService has no name';
-  throw invalid(`${problem}; ${fix}, with up to 63 of a-z, 0-9 and '-', and a letter first`);
+  throw invalid(`${problem}; ${fix}, with up to ${most} of a-z, 0-9 and '-', and a letter first`);
 }
 
 /** A predictor's `model`. The format `triton` stands for a whole repository, whatever frameworks are in it. */
