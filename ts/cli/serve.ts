@@ -1,5 +1,6 @@
 import { LoadError } from '../base/errors.js';
 import type { Logger } from '../base/logger.js';
+import { Engine } from '../native/engine.js';
 import { coreCount } from '../native/process.js';
 import type { ApiKeys } from '../options/keys.js';
 import { EVERY_ADDRESS, type ListenOptions, MAX_HTTP_THREADS } from '../options/listen.js';
@@ -61,7 +62,9 @@ export async function serve(args: readonly string[]): Promise<number> {
     }
     const reachable = opened && addressOf(opened.ports, 'http')?.replace(/^(0\.0\.0\.0|\[::\])/, 'localhost');
     if (!reachable) return;
-    const example = await exampleCommand(server, `${listen.httpTls ? 'https' : 'http'}://${reachable}`);
+    const engine = Engine.attach(server.engineId);
+    const origin = `${listen.httpTls ? 'https' : 'http'}://${reachable}`;
+    const example = await exampleCommand(server, engine, origin).finally(() => engine.detach());
     logger.info(`try it:\n\n  ${example}${apiKeys?.inference ? ' -H "Authorization: Bearer $KEY"' : ''}\n`);
   };
 

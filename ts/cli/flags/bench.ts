@@ -115,7 +115,12 @@ export const BENCH_FLAGS: Record<string, Flag<BenchFlags>[]> = {
       ({ shapes }: BenchFlags, { name, sizes }) => shapes.set(name, sizes),
     ),
     set('batch-size', 'batchSize', count('N', 1, 1e6), 'Rows in each request. Default: 1'),
-    set('string-data', 'text', text('TEXT'), 'Each element of a BYTES input. Default: a short sentence'),
+    set(
+      'string-data',
+      'text',
+      text('TEXT'),
+      'Each element of a BYTES input, but for images. Default: a short sentence',
+    ),
     set(
       'sequence-length',
       'sequenceLength',

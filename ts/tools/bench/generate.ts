@@ -6,11 +6,12 @@ import { ARRAYS } from '../../protocol/arrays.js';
 import { elementCount, plainElement } from '../../protocol/sample-values.js';
 import type { InferRequest, InputTensor } from '../../protocol/types.js';
 import type { BenchModelInfo, ModelInputInfo } from './model.js';
+import { SAMPLE_IMAGE_TITLE, sampleImage } from './sample-image.js';
 import { guessRowShape, type InputShapeOptions, knownShape, withRows } from './shapes.js';
 
 export interface InputGenerationOptions extends InputShapeOptions {
   isZero: boolean;
-  /** The value of every element of a BYTES input. */
+  /** The value of every element of a BYTES input that takes no image. */
   text: string;
 }
 
@@ -35,6 +36,10 @@ export function generateRequests(
   const chosen = asked.length > 0 ? asked : subject.inputs;
   const left = subject.inputs.filter((input) => !chosen.includes(input)).map(({ name }) => name);
   if (left.length > 0) notes.push(`optional inputs are left out unless --shape names them: ${left.join(', ')}`);
+
+  const images = chosen.filter(({ isImage }) => isImage).map(({ name }) => name);
+  if (images.length > 0)
+    notes.push(`${images.join(', ')} gets ${SAMPLE_IMAGE_TITLE}; send your own with --input-data=FILE`);
 
   const guessed: string[] = [];
   const shaped = chosen.map((input) => {
@@ -84,7 +89,7 @@ function generateTensor(
     throw invalid(
       `input '${name}' would have ${length} elements in its shape [${shape}]; lower --shape or --batch-size`,
     );
-  if (datatype === 'BYTES') return { datatype, shape, data: Array(length).fill(text) };
+  if (datatype === 'BYTES') return { datatype, shape, data: Array(length).fill(input.isImage ? sampleImage() : text) };
   if (!Object.hasOwn(ARRAYS, datatype))
     throw invalid(`input '${name}' has the type ${datatype}, which is not one of the protocol's`);
 

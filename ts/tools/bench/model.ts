@@ -1,5 +1,6 @@
 /** What a benchmark needs to know of a model, from its metadata and, where the server shows them, its configs. */
 
+import { findImageInputs } from '../../protocol/sample-values.js';
 import type { TensorMetadata } from '../../protocol/types.js';
 import type { BenchTarget, PartialModelConfigJson } from './target.js';
 
@@ -8,6 +9,8 @@ export interface ModelInputInfo extends TensorMetadata {
   isOptional: boolean;
   /** Set for a shape tensor, whose values are sizes and which has no batch axis. */
   isShape: boolean;
+  /** Set for a BYTES input that takes an image file. */
+  isImage?: boolean;
 }
 
 /** The model that is being benchmarked. */
@@ -35,9 +38,15 @@ export async function openBenchModel(
   // Other servers leave out what they do not know.
   const { platform, inputs: declared, outputs } = await target.open(name, version);
   const config = await target.config(name, version);
+  const images = await findImageInputs(config, (member) => target.config(member));
   const inputs = (declared ?? []).map((input) => {
     const written = config?.input?.find((other) => other.name === input.name);
-    return { ...input, isOptional: Boolean(written?.optional), isShape: Boolean(written?.is_shape_tensor) };
+    return {
+      ...input,
+      isOptional: Boolean(written?.optional),
+      isShape: Boolean(written?.is_shape_tensor),
+      isImage: images.includes(input.name),
+    };
   });
   const configs = await withMembers(target, config, new Set([name]));
   const stateful = configs.flatMap(({ sequence_batching }) => sequence_batching ?? []);

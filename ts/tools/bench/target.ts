@@ -1,17 +1,16 @@
 /** Where requests go: the models in this process, or a server. */
 
+import type { InputRouting } from '../../protocol/sample-values.js';
 import type { Inference, InferRequest, InferResponse, ModelMetadata } from '../../protocol/types.js';
 
 /** What a benchmark reads of a config, as a server reports it. */
-export interface PartialModelConfigJson {
-  backend?: string;
+export interface PartialModelConfigJson extends InputRouting {
   max_batch_size?: number;
   output?: { name: string; label_filename?: string }[];
   input?: { name: string; optional?: boolean; is_shape_tensor?: boolean }[];
   instance_group?: { name?: string; kind?: string; count?: number }[];
   dynamic_batching?: { preferred_batch_size?: number[]; max_queue_delay_microseconds?: number };
   sequence_batching?: { control_input?: { control?: { kind?: string; data_type?: string }[] }[] };
-  ensemble_scheduling?: { step?: { model_name: string }[] };
   model_transaction_policy?: { decoupled?: boolean };
   response_cache?: { enable?: boolean };
 }
