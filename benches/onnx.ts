@@ -20,7 +20,12 @@ export const ELEMENT = {
 };
 
 type Value = [type: keyof typeof ELEMENT, dims?: (number | string)[]];
-export type Node = [output: string, op: string, inputs: string[], attributes?: Record<string, number | number[]>];
+export type Node = [
+  output: string | string[],
+  op: string,
+  inputs: string[],
+  attributes?: Record<string, number | number[]>,
+];
 
 interface Graph {
   inputs: Record<string, Value>;
@@ -71,7 +76,12 @@ function describeNode([output, op, sources, attributes = {}]: Node): Buffer[] {
       ? field(5, field(1, name), ...value.map((each) => integer(8, each)), integer(20, INTS_ATTRIBUTE))
       : field(5, field(1, name), integer(3, value), integer(20, INT_ATTRIBUTE));
   const inputs = sources.map((source) => field(1, source));
-  return [...inputs, field(2, output), field(4, op), ...Object.entries(attributes).map(describeAttribute)];
+  return [
+    ...inputs,
+    ...[output].flat().map((name) => field(2, name)),
+    field(4, op),
+    ...Object.entries(attributes).map(describeAttribute),
+  ];
 }
 
 function describeValue(name: string, [type, dims]: Value): Buffer[] {

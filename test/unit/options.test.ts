@@ -89,3 +89,9 @@ describe("the server's tables", () => {
     expect(() => parseServeCommand(['--websocket-ping=5'])).toThrow('unknown flag --websocket-ping');
   });
 });
+
+test('a trace level that is not in a list is told to be in one', () => {
+  expect(() => resolveOptions({ trace: { level: 'TIMESTAMPS' as never } })).toThrow(
+    /takes a list of .*got 'TIMESTAMPS'/,
+  );
+});

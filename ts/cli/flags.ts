@@ -69,7 +69,7 @@ const FLAGS = [...Object.values(FLAG_GROUPS).flat(), ...WITHOUT_EFFECT.map(ignor
 const OLD_FLAGS = [...LEGACY_FLAGS, ...LEGACY_WITHOUT_EFFECT.map(ignore)];
 
 /** Whether a command is named `tritonserver`, or `trtserver` as its predecessor was. */
-const isTritonName = (command = '') => /(^|\/)(triton|trt)server$/.test(command);
+export const isTritonName = (command = '') => /(^|\/)(triton|trt)server$/.test(command);
 
 /** Parses the serve flags and `more`. Other arguments are added to `operands`, or refused if that is not given. */
 export function parseServeCommand(

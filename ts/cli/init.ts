@@ -1,6 +1,7 @@
 import { createContext } from '../backends/context.js';
 import { renderDiagnostic } from '../base/diagnostic.js';
 import { invalid } from '../base/errors.js';
+import { type Logger, SILENT } from '../base/logger.js';
 import { repositoryFlag } from '../base/shell.js';
 import { configType } from '../config/datatypes.js';
 import { create } from '../config/schema.js';
@@ -53,18 +54,21 @@ It loads the entry first, and writes nothing if that fails.
 
 ${describeFlags(FLAGS)}`;
 
+/** Of the trial load's log, prints only that a bridge is being compiled, which takes a minute. */
+const SLOW_STEPS: Logger = { ...SILENT, info: (line) => line.startsWith('compiling') && console.error(line) };
+
 export async function init(args: readonly string[]): Promise<number> {
   const state: InitFlags = { name: undefined, maxBatchSize: undefined, input: [], output: [] };
   const files: string[] = [];
   const own = FLAGS.map(({ name, type, apply }) => flag(name, type, undefined, (_, value) => apply(state, value)));
   const { server } = parseRepositoryCommand(args, own, files);
-  const settings = resolveOptions(server);
+  const settings = resolveOptions({ ...server, logger: SLOW_STEPS });
   const [file, stray] = files;
   const [repository = await repositoryToWrite(), another] = settings.modelRepository;
   if (file === undefined || stray !== undefined || another !== undefined)
     throw invalid('name one model file, as in `nereid init resnet.onnx --model-repository=models`');
 
-  const { folder, diagnostics } = await withEngine(settings, async (engine) =>
+  const { folder, diagnostics, fixedRows } = await withEngine(settings, async (engine) =>
     addModel({ ...state, file, repository }, await createContext(engine, settings)),
   );
   for (const diagnostic of diagnostics.filter(({ code }) => code !== 'ignored')) {
@@ -77,6 +81,8 @@ export async function init(args: readonly string[]): Promise<number> {
       ),
     );
   }
+  if (fixedRows)
+    console.info(`its first axis is fixed at ${fixedRows}; to batch it, see nereid.fixed_batch in its config`);
   console.info(`wrote ${folder}, with its config.pbtxt\nserve it:  nereid ${repositoryFlag(repository)}`);
   return 0;
 }

@@ -1,8 +1,10 @@
 #!/usr/bin/env node
-import { NereidError } from '../base/errors.js';
+import { existsSync } from 'node:fs';
+import { invalid, NereidError } from '../base/errors.js';
 import { MANIFEST } from '../base/package.js';
+import { nearest } from '../base/suggest.js';
 import { describeFlags } from '../options/arguments.js';
-import { FLAG_GROUPS } from './flags.js';
+import { FLAG_GROUPS, isTritonName } from './flags.js';
 import { serve } from './serve.js';
 
 const HELP = `Nereid serves a Triton model repository to Triton's clients.
@@ -52,11 +54,23 @@ const COMMANDS = new Map<string, () => Promise<Subcommand>>([
   ['kserve', () => import('./kserve.js').then((it) => ({ run: it.kserve, help: it.KSERVE_HELP }))],
 ]);
 
+/** Whether the first argument is a bare word that names no folder, which could be meant as a repository. */
+function isUnknownCommand(word: string): boolean {
+  return /^[a-z][a-z-]*$/i.test(word) && !isTritonName(word) && !existsSync(word);
+}
+
+function unknownCommand(word: string): NereidError {
+  const near = word === 'convert' ? 'optimize' : nearest(word, COMMANDS.keys());
+  const fix = near ? `did you mean \`nereid ${near}\`?` : `the commands are ${[...COMMANDS.keys()].join(', ')}`;
+  return invalid(`unknown command '${word}'; ${fix}`);
+}
+
 async function main(args: string[]): Promise<number> {
   const named = COMMANDS.get(args[0] ?? '');
   const { run, help } = (await named?.()) ?? SERVE;
   if (args[0] === 'help' || args.includes('--help') || args.includes('-h')) console.info(help);
   else if (args.includes('--version')) console.info(MANIFEST.version);
+  else if (!named && isUnknownCommand(args[0] ?? '')) throw unknownCommand(args[0] ?? '');
   else return run(args.slice(named ? 1 : 0));
   return 0;
 }

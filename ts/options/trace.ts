@@ -59,7 +59,7 @@ function addLevel(levels: readonly TraceLevel[] | undefined, level: TraceLevel):
 
 export const TRACE_OPTIONS = {
   level: {
-    rule: ['TIMESTAMPS, TENSORS or both, or OFF alone', isLevelList],
+    rule: ["a list of 'TIMESTAMPS', 'TENSORS' or both, or ['OFF']", isLevelList],
     syntax: merging(choice(...TRACE_LEVELS), addLevel),
     configKey: 'level',
   },

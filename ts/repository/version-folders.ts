@@ -53,13 +53,20 @@ export async function findVersions(
   for (const [name, { command, keepsNumber }] of renames) {
     // A link such as `latest` is an alias of an existing version, and needs no warning.
     if (await isLink(join(path, name))) continue;
-    const problem = `folder '${name}' is skipped, since a version's name is a plain number`;
+    const problem = `folder '${name}' is skipped, since ${namingRule([name])}`;
     const fix = keepsNumber
       ? `to serve it, run \`${command}\``
       : 'if it is a version, give it a free number; the highest is served';
     report.warning('skipped-version', { file: join(path, name) }, problem, fix);
   }
   return { present: present.sort((a, b) => (a < b ? -1 : 1)) };
+}
+
+/** The rule for a version's name, with the part of it that these names break. */
+function namingRule(names: string[]): string {
+  const numbers = names.filter((name) => /^\d+$/.test(name));
+  const limits = new Set(numbers.map((name) => (name.startsWith('0') ? ' with no leading zero' : ' below 2^63')));
+  return `a version's name is a plain number${[...limits].join(' and')}`;
 }
 
 /** The command that would turn each misnamed folder into a version, by the folder's name. */
@@ -90,7 +97,7 @@ async function explainNoVersion(
   const certain = (cause: string, fix: string) => ({ cause, fix, isCertain: true });
   if (await isRepository(path)) return certain('this folder holds models of its own', `pass ${repositoryFlag(path)}`);
   if (renames.size > 0) {
-    const cause = `a version's name is a plain number, so '${[...renames.keys()].join("', '")}' must be renamed`;
+    const cause = `${namingRule([...renames.keys()])}, so '${[...renames.keys()].join("', '")}' must be renamed`;
     return certain(cause, `run \`${[...renames.values()].map(({ command }) => command).join(' && ')}\``);
   }
   const first = join(path, '1');

@@ -2,8 +2,9 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { onnx, scale } from '../../support/onnx.js';
+import { TORCHSCRIPT } from '../../support/plans.js';
 import { launch, NEREID } from '../../support/process.js';
-import { folder, serve, write } from '../../support/repository.js';
+import { folder, row, serve, write } from '../../support/repository.js';
 
 const init = (cwd: string, ...args: string[]) => launch([...NEREID, 'init', ...args], { cwd }).ended;
 
@@ -56,4 +57,25 @@ test('a bucket is refused, and is not taken for a local folder', async () => {
   const root = folder({ 'm.onnx': scale(1) });
   expect((await init(root, 'm.onnx', '--model-repository=s3://127.0.0.1:9/b')).output).toContain('writes to no bucket');
   expect(readdirSync(root)).toEqual(['m.onnx']);
+});
+
+test('a file of one fixed batch size is told of nereid.fixed_batch, and the advice works', async () => {
+  const root = folder({ 'fixed.onnx': scale(3, [2, 2]), 'free.onnx': scale(3) });
+  expect((await init(root, 'free.onnx')).output).not.toContain('fixed_batch');
+  expect((await init(root, 'fixed.onnx')).output).toMatch(/fixed at 2.*nereid.fixed_batch/);
+  const config = 'model_repository/fixed/config.pbtxt';
+  const followed = readFileSync(join(root, config), 'utf8')
+    .replace('max_batch_size: 0', 'max_batch_size: 8')
+    .replaceAll('[2, 2]', '[2]')
+    .replace('# parameters', 'parameters');
+  const { server } = await serve(join(write(root, { [config]: followed }), 'model_repository'));
+  expect([...(await server.infer('fixed', row(1, 2))).outputs.y.data]).toEqual([3, 6]);
+});
+
+test("it says so before it compiles PyTorch's bridge", async () => {
+  const torch = folder({ 'lib/libtorch_cpu.so': '', 'lib/libc10.so': '', 'include/torch/script.h': '' });
+  const flags = ['--input=x:FP32:1', '--output=y:FP32:1', `--runtime-path=pytorch=${torch}`];
+  const options = { cwd: folder({ 'm.pt': TORCHSCRIPT }), env: { CXX: 'false', NEREID_CACHE_DIR: folder() } };
+  const { output } = await launch([...NEREID, 'init', 'm.pt', ...flags], options).ended;
+  expect(output).toMatch(/^compiling the bridge to .*libtorch_cpu.so; this can take a minute/);
 });

@@ -210,3 +210,13 @@ describe('SIGTERM', () => {
     expect(await ended).toMatchObject({ code: 0, output: expect.stringContaining('did not finish') });
   });
 });
+
+test.each([
+  ['convert', "unknown command 'convert'; did you mean `nereid optimize`?"],
+  ['docter', 'did you mean `nereid doctor`?'],
+  ['frobnicate', 'the commands are serve, doctor'],
+  ['models', 'write --model-repository=models'],
+])('`nereid %s x` is told what it may have meant', async (word, advice) => {
+  const result = await launch([...NEREID, word, 'x'], { cwd: folder({ 'models/': '' }) }).ended;
+  expect(result).toMatchObject({ code: 1, output: expect.stringContaining(advice) });
+});

@@ -44,6 +44,14 @@ describe('versions', () => {
     await expect(server.infer('m', { ...row(1, 1), version: 2 })).rejects.toMatchObject({ code: 'UNAVAILABLE' });
   });
 
+  test.each([
+    ['alone', {}],
+    ['beside a version', { 'm/2/model.onnx': scale(1) }],
+  ])('a folder 01, %s, is told of its leading zero', async (_, more) => {
+    const found = await diagnose({ 'm/01/model.onnx': scale(1), ...more });
+    expect(found).toMatchObject([{ message: expect.stringContaining('no leading zero') }]);
+  });
+
   test('folders that are not plain numbers are skipped, and named', async () => {
     const found = await diagnose({ 'm/v1/model.onnx': scale(1), 'm/final/model.onnx': scale(1), 'm/03/': '' });
     expect(found).toMatchObject([{ code: 'no-version', fix: 'run `mv m/03 m/3 && mv m/v1 m/1 && mv m/final m/4`' }]);

@@ -322,6 +322,27 @@ describe('padding', () => {
   );
 });
 
+test('a quantized model with nereid.pad is told of its scale, and the way to batch it does not blame its padding', async () => {
+  const LINE = ['FP32', ['batch', 'length']];
+  const nodes = [
+    [['bytes', 'scale', 'zero'], 'DynamicQuantizeLinear', ['x']],
+    ['y', 'DequantizeLinear', ['bytes', 'scale', 'zero']],
+  ];
+  const padding = parameter('nereid.pad', 'x=0') + parameter('nereid.trim', 'y=1');
+  const files = (config: string) =>
+    model('m', onnx({ inputs: { x: LINE }, outputs: { y: LINE }, nodes }), config + padding);
+  expect((await serve(files('max_batch_size: 2 '))).server.models[0].diagnostics).toMatchObject([
+    {
+      message: expect.stringContaining('one scale for the whole batch'),
+      fix: expect.stringContaining('nereid.batching to "on"'),
+    },
+  ]);
+  const { logger, log } = memoryLog();
+  const { server, batches } = await serve(files(batchesOf(2) + parameter('nereid.batching', 'on')), { logger });
+  await together(server, 'm', [1000, 1, 2], [0.3, 0.8]);
+  expect([await batches('m'), log().includes('nereid.pad')]).toEqual([{ 2: 30 }, false]);
+});
+
 describe('sequences whose state the server holds', () => {
   const ONE = ['FP32', ['batch', 1]];
   /** y = total = before + the nodes' `step`. */

@@ -92,7 +92,9 @@ function mayMergeDependentRows(source: ModelPlanInputs, report: DiagnosticCollec
   const cause = found ?? (rowDoubt && `its rows may depend on each other: ${rowDoubt}`);
   if (!cause) return true;
   const problem = `model '${config.name}' runs each request alone, since ${cause}`;
-  const how = config.sequence_batching ? 'set the parameter nereid.batching to "on"' : 'write `dynamic_batching { }`';
+  // The check of padding would fail for the same cause, and blame the padding.
+  const mustSkipChecks = config.sequence_batching || (found && source.settings.padding);
+  const how = mustSkipChecks ? 'set the parameter nereid.batching to "on"' : 'write `dynamic_batching { }`';
   const fix = `to batch it all the same, ${how}`;
   report.notice('unbatchable', at(config, 'max_batch_size'), problem, fix);
   return false;

@@ -17,7 +17,7 @@ import { ModelManager } from '../../models/control/manager.js';
 import { describeModel } from '../../models/plan/description.js';
 import { hasVersions, isClutter } from '../../repository/layout.js';
 import { present, withStaging } from '../../repository/staging.js';
-import { backendLines, writeConfig } from './config.js';
+import { backendLines, findFixedRows, writeConfig } from './config.js';
 
 /** The model that `nereid init` is to add. */
 export interface AddModelRequest {
@@ -35,6 +35,8 @@ export interface AddModelResult {
   folder: string;
   /** The diagnostics of the trial load. An error here is about this machine, such as a missing runtime. */
   diagnostics: Diagnostic[];
+  /** The size at which the file fixes what may be its batch axis. */
+  fixedRows: bigint | undefined;
 }
 
 const DEFAULT_MAX_BATCH_SIZE = 8;
@@ -72,7 +74,7 @@ export async function addModel(request: AddModelRequest, context: ServerContext)
     const { config = seed } = await attempt(trialConfig(seed, maxBatchSize));
     const { diagnostics } = await attempt(writeConfig(config));
     staging.publish([name], []);
-    return { folder, diagnostics };
+    return { folder, diagnostics, fixedRows: findFixedRows(config) };
   });
 }
 

@@ -4,14 +4,26 @@ import { DEFAULT_FILES } from '../../config/platforms.js';
 import { printTensor, quote } from '../../config/print.js';
 import type { ModelConfig } from '../../config/schema.js';
 
+/** The backends whose files declare their shapes. */
+const FIXED_SHAPE_BACKENDS = ['onnxruntime', 'tensorrt', 'openvino', 'tensorflow'];
+
 export function backendLines({ backend, platform, default_model_filename: file }: ModelConfig): string[] {
   const named = file && !DEFAULT_FILES.includes(file) ? [`default_model_filename: ${quote(file)}`] : [];
   return [platform ? `platform: ${quote(platform)}` : `backend: ${quote(backend)}`, ...named];
 }
 
+/** The size of the first axis that every tensor has, if the model's file fixes it. It may be the batch of an export. */
+export function findFixedRows({ backend, max_batch_size, input, output }: ModelConfig): bigint | undefined {
+  if (max_batch_size > 0 || !FIXED_SHAPE_BACKENDS.includes(backend)) return undefined;
+  const first = input[0]?.dims[0] ?? -1n;
+  const isShared = [...input, ...output].every(({ dims }) => dims.length > 1 && dims[0] === first);
+  return isShared && first > 0n ? first : undefined;
+}
+
 export function writeConfig(config: ModelConfig): string {
   const { max_batch_size: rows, input, output } = config;
   const isKnown = input.length + output.length > 0;
+  const fixedRows = findFixedRows(config);
   const batching =
     rows > 0
       ? [
@@ -27,6 +39,11 @@ export function writeConfig(config: ModelConfig): string {
       '# -1 is any size. An output may name a file of classes, one on each line: label_filename: "labels.txt"',
       ...input.map((tensor) => printTensor('input', tensor)),
       ...output.map((tensor) => printTensor('output', tensor)),
+    ],
+    fixedRows !== undefined && [
+      `# The file fixes the first axis at ${fixedRows}. If that is the batch, Nereid can split and pad requests to fit it: raise`,
+      '# max_batch_size, leave the first axis out of dims, and add:',
+      '# parameters { key: "nereid.fixed_batch" value { string_value: "true" } }',
     ],
     rows > 1 && [
       "# Requests that wait run together, once the model's rows have been shown to be independent. To batch them",
