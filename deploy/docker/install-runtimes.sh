@@ -10,7 +10,7 @@ python3 -m venv "$home/python"
 
 for runtime in ${RUNTIMES:-}; do
   case $runtime in
-  pytorch*) index=${PYTORCH_INDEX_URL:-} ;;
+  pytorch* | torch*) index=${PYTORCH_INDEX_URL:-} ;;
   *) index= ;;
   esac
   VIRTUAL_ENV=$home/python "$home/bin/nereid" install "$runtime" ${index:+"--index-url=$index"}

@@ -41,6 +41,7 @@ struct NereidScriptOrAotiModel {
   std::vector<NereidForwardParameter> arguments;
   std::deque<std::string> texts;
   std::string operators;
+  bool takes_gradients = false;
 
   // These fields are for an AOTInductor package.
   std::function<std::vector<at::Tensor>(const std::vector<at::Tensor>&, void* stream)> package;
@@ -105,12 +106,14 @@ struct ForwardCallGuards {
       : warnings(module.log),
         on_stream(stream, module.device),
         inference_mode(module.settings.inference_mode != 0),
+        // Only where they are used: recording costs memory, and forbids writing to a weight.
+        gradients(module.takes_gradients && module.settings.inference_mode == 0),
         optimizer(module.settings.optimized_execution != 0) {}
 
   WarningForwarder warnings;
   CudaStreamScope on_stream;
   c10::InferenceMode inference_mode;
-  at::NoGradGuard no_grad;
+  at::AutoGradMode gradients;
   torch::jit::GraphOptimizerEnabledGuard optimizer;
 };
 
@@ -236,7 +239,7 @@ NereidTensorView take_tensor(NereidForwardResult& result, const at::Tensor& valu
   auto type = std::find(std::begin(kScalarTypes), std::end(kScalarTypes), value.scalar_type());
   TORCH_CHECK(type != std::end(kScalarTypes), "the protocol has no type for ", value.scalar_type());
   int32_t device = value.is_cuda() && value.get_device() == result.module->device ? result.module->device : NEREID_HOST;
-  auto copy = at::empty(value.sizes(), at::TensorOptions(*type).device(to_device(device))).copy_(value);
+  auto copy = at::empty(value.sizes(), at::TensorOptions(*type).device(to_device(device))).copy_(value.detach());
   result.tensors.push_back(copy);
   auto datatype = static_cast<int32_t>(type - std::begin(kScalarTypes));
   return {datatype, device, copy.sizes().size(), copy.sizes().data(), copy.data_ptr(), copy.nbytes()};
@@ -246,7 +249,12 @@ void load_script(NereidScriptOrAotiModel& module, const char* path) {
   auto target = module.device == NEREID_AS_SAVED ? std::nullopt : std::optional(to_device(module.device));
   module.script = torch::jit::load(path, target);
   module.script.eval();
-  module.operators = describe_operators(module.script);
+  const auto operators = describe_operators(module.script);
+  module.operators = c10::Join("\n", operators);
+  module.takes_gradients = operators.count("grad") || operators.count("backward");
+  if (module.takes_gradients && module.settings.inference_mode != 0) {
+    TORCH_WARN("the model takes gradients, which fail in inference mode; set the parameter INFERENCE_MODE to false");
+  }
   auto keep = [&](std::string text) { return module.texts.emplace_back(std::move(text)).c_str(); };
   const auto& arguments = module.script.get_method("forward").function().getSchema().arguments();
   for (const auto& argument : c10::ArrayRef(arguments).slice(1)) {

@@ -56,12 +56,12 @@ inline void list_operators(const torch::jit::Block* block, std::set<std::string>
   }
 }
 
-inline std::string describe_operators(const torch::jit::Module& script) {
+inline std::set<std::string> describe_operators(const torch::jit::Module& script) {
   auto graph = script.get_method("forward").graph()->copy();
   torch::jit::Inline(*graph);
   std::set<std::string> names;
   list_operators(graph->block(), names);
   std::set<const torch::jit::Value*> callers(graph->inputs().begin() + 1, graph->inputs().end());
   list_whole_batch_uses(graph->block(), callers, names);
-  return c10::Join("\n", names);
+  return names;
 }

@@ -1,6 +1,8 @@
+import { messageOf } from '../../base/errors.js';
 import { at, type ModelConfig } from '../../config/schema.js';
-import type { BackendOptions } from '../../native/addon.js';
+import type { BackendOptions, StagedModel } from '../../native/addon.js';
 import type { Backend } from '../backend.js';
+import { findOperatorLibraries } from './domain-operators.js';
 import { install } from './install.js';
 import { pytorch, torchTensorRtLibraries } from './runtime.js';
 
@@ -47,9 +49,14 @@ export const torch: Backend = {
       const loaded = await runtimes.load(pytorch);
       const needsTensorRt = files.some(({ inspection }) => inspection.embedsTensorRt);
       const more = needsTensorRt && 'library' in loaded ? await torchTensorRtLibraries(loaded.library) : [];
-      return {
-        model: await engine.runtimes.open('pytorch', source, { ...options, opLibraries: [...more, ...opLibraries] }),
-      };
+      // PyTorch names the first operator that it lacks, so only the libraries that a model needs are loaded.
+      const openWith = (libraries: string[]): Promise<StagedModel> =>
+        engine.runtimes.open('pytorch', source, { ...options, opLibraries: libraries }).catch(async (error) => {
+          const found = 'library' in loaded ? await findOperatorLibraries(messageOf(error), loaded) : [];
+          if (found.every((library) => libraries.includes(library))) throw error;
+          return openWith([...libraries, ...found]);
+        });
+      return { model: await openWith([...more, ...opLibraries]) };
     };
   },
 

@@ -47,6 +47,8 @@ export async function buildTorchBridge({ library, hasCuda }: RuntimeInstallation
     ...['-Xlinker', '-rpath', '-Xlinker', folder],
     // No symbol of libtorch itself is used, but it is what brings in the CUDA half.
     ...(process.platform === 'linux' ? ['-Wl,--no-as-needed'] : []),
+    // See python_stand_in.cc.
+    ...(process.platform === 'linux' ? ['-Wl,-soname,libtorch_python.so'] : []),
     ...['-ltorch', '-ltorch_cpu', '-lc10'],
   ];
   const cuda = hasCuda ? await findCudaHeaders(library) : undefined;
