@@ -17,7 +17,7 @@ RUN /src/deploy/docker/install-system.sh g++ make
 COPY . /src
 RUN /src/deploy/docker/install-nereid.sh
 # For `nereid install`. ONNX Runtime for the CPU is always there.
-ARG RUNTIMES="pytorch openvino tensorflow"
+ARG RUNTIMES="pytorch openvino tensorflow fil"
 # PyPI's PyTorch would bring gigabytes of CUDA.
 ARG PYTORCH_INDEX_URL="https://download.pytorch.org/whl/cpu"
 # For Python models, beside NumPy.

@@ -18,7 +18,7 @@ RUN /src/deploy/docker/install-system.sh g++ make
 COPY . /src
 RUN /src/deploy/docker/install-nereid.sh
 # For `nereid install`. ONNX Runtime for the CPU is always there.
-ARG RUNTIMES="onnxruntime-gpu pytorch tensorrt openvino tensorflow-gpu"
+ARG RUNTIMES="onnxruntime-gpu pytorch tensorrt openvino tensorflow-gpu fil"
 # For a PyTorch that was built for another CUDA than PyPI's.
 ARG PYTORCH_INDEX_URL=""
 # For Python models, beside NumPy.

@@ -22,6 +22,8 @@ def convert(job: ConversionJob) -> Converted:
     # Each module imports its own framework, which the Python for another need not have.
     if job.conversion.startswith("onnx-"):
         module = "lower_precision"
+    elif job.tree_answer:
+        module = "from_trees"
     else:
         module = EXPORTERS.get(kind, "batch_axis")
     converted: Converted = import_module(module).convert(job)

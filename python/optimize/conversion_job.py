@@ -31,6 +31,8 @@ class ConversionJob:
     """For each sample, each input's `file` of raw values and its `shape`."""
     parameters: dict[str, str] = field(default_factory=dict)
     """The `parameters` of the model's config."""
+    tree_answer: dict[str, Any] = field(default_factory=dict)
+    """For a tree model, what its output holds: the `AnswerForm` of crates/backend-trees."""
     has_gpu: bool = False
     may_free_batch: bool = False
 

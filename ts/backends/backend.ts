@@ -141,6 +141,8 @@ export interface Backend {
   hasGraphs?: boolean;
   /** The config parameter that sets a model's number of threads. */
   threadsParameter?: string;
+  /** Changes, in place and before it is validated, what Triton's backend takes and this one serves in another way. */
+  adaptConfig?(config: ModelConfig, report: DiagnosticCollector): void;
   /** Reads the config and reports what is wrong with it. Returns the function that opens each version. */
   configure(context: BackendConfigureContext): ModelOpener;
   /** Suggests a fix for an error: by its `reason` if it is ours, or else by the runtime's message. */

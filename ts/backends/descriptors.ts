@@ -16,3 +16,4 @@ export { tokenizer } from './steps/tokenizer.js';
 export { tensorflow } from './tensorflow/backend.js';
 export { tensorrt } from './tensorrt/backend.js';
 export { torch as pytorch } from './torch/backend.js';
+export { trees as fil } from './trees/backend.js';

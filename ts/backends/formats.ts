@@ -2,6 +2,7 @@
 
 import type { Inspection, TensorRtPlanHeader } from '../native/addon.js';
 import { BACKEND_TABLE, MODEL_FILES, type SupportedModelFormat } from '../options/backend-table.js';
+import { PICKLE_DESCRIPTION, PICKLE_FIX } from '../repository/pickles.js';
 
 export type ModelFileFormat = Inspection['kind'];
 
@@ -39,6 +40,7 @@ const FORMATS: Record<ModelFileFormat, FormatNameAndFix> = {
     what: 'a `torch.save` checkpoint, which holds weights but no runnable model',
     fix: 'load it in Python and export it, with `torch.onnx.export` or, up to PyTorch 2.15, `torch.jit.trace(model, example).save("model.pt")`',
   },
+  pickle: { what: PICKLE_DESCRIPTION, fix: PICKLE_FIX },
   safetensors: {
     what: 'a safetensors file, which holds weights but no runnable model',
     fix: 'load it in its framework and export the model, for example to ONNX',

@@ -10,6 +10,7 @@ import type { Inspection, OnnxInspection, Signature } from '../native/addon.js';
 import type { Engine } from '../native/engine.js';
 import { findFile } from '../repository/files.js';
 import { findStrays, moveFix } from '../repository/layout.js';
+import { isPickleName, PICKLE_DESCRIPTION, PICKLE_FIX } from '../repository/pickles.js';
 import { findProblem, type ModelFileFormat, type ModelFileProblem, wrongKind } from './formats.js';
 
 export interface InspectedModelFile {
@@ -98,6 +99,11 @@ export async function findModelFile(
         fix,
       );
     }
+  }
+  const pickle = isAbsent && !beside && !otherModel && names.find(isPickleName);
+  if (pickle) {
+    const problem = `there is no ${name}, and ${pickle} is ${PICKLE_DESCRIPTION}`;
+    return report.error('wrong-format', { file: join(folder, pickle) }, problem, PICKLE_FIX);
   }
   const chosen = isAbsent ? (beside ?? name) : name;
   const found = await findFile(folder, chosen, place, report);

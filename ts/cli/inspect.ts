@@ -5,11 +5,14 @@ import { findGgufProblem, summarizeGguf } from '../backends/llama/gguf.js';
 import { checkOnnx, inspectFile, withinFolder } from '../backends/model-file.js';
 import { explainRefusal, isRefusal } from '../backends/tensorrt/refusal.js';
 import { describeTensorRt, tensorrt } from '../backends/tensorrt/runtime.js';
-import { invalid, messageOf, reasonOf } from '../base/errors.js';
+import { explainTreeFailure, isTreeFormat } from '../backends/trees/backend.js';
+import { treelite } from '../backends/trees/runtime.js';
+import { invalid, messageOf, reasonOf, splitHelp } from '../base/errors.js';
 import { kindOf } from '../base/files.js';
 import { printable } from '../base/printable.js';
 import { showSize } from '../base/size.js';
-import type { GgufInspection, ModelTensor, Signature, TensorRtPlanHeader } from '../native/addon.js';
+import type { BackendOptions, GgufInspection, ModelTensor, Signature, TensorRtPlanHeader } from '../native/addon.js';
+import type { Engine } from '../native/engine.js';
 import { describeFlags, flag, parseArguments, SWITCH } from '../options/arguments.js';
 import { resolveOptions } from '../options/options.js';
 import { withEngine } from '../server/create.js';
@@ -21,7 +24,7 @@ const FLAGS = [
 export const INSPECT_HELP = `Usage: nereid inspect FILE [--json]
 
 Says what a model file, or a SavedModel's folder, really is, and what is wrong with it. It needs no runtime and no GPU,
-except to read the tensors of a TensorRT plan. It exits 1 if the file has a problem.
+except to read the tensors of a TensorRT plan or of a tree model. It exits 1 if the file has a problem.
 
 ${describeFlags(FLAGS)}`;
 
@@ -60,6 +63,7 @@ async function describe(file: string, context: ServerContext) {
   if (!problem && (kind === 'openvino_ir' || kind === 'saved_model' || kind === 'graphdef'))
     contents = await engine.inspection.readGraph(file, kind).catch(unreadable);
   if (!problem && plan) contents = await readPlan(file, plan, context);
+  if (isTreeFormat(kind)) contents = await readTrees(file, kind, context);
   if (gguf) contents = readGguf(gguf);
   const tensors = (declared: ModelTensor[] | undefined) =>
     declared
@@ -113,20 +117,48 @@ async function readPlan(
   if (!loaded || 'problem' in loaded)
     return { notes: ['only TensorRT on a GPU can read its tensors, and this machine lacks one or the other'] };
   try {
-    const instances = [{ file, gpu: gpu.ordinal, placesItself: false, profiles: [] }];
-    const model = await engine.runtimes.open(
-      'tensorrt',
-      { label: file, instances, busyWait: false, graphBytes: 0 },
-      { allowHostCode: false },
-    );
-    const signature = model.signature();
-    await engine.models.discard(model);
-    return { signature };
+    return await readSignature(engine, 'tensorrt', { file, gpu: gpu.ordinal }, { allowHostCode: false });
   } catch (error) {
     if (!isRefusal(error)) return { notes: [messageOf(error)] };
     const { message, fix } = explainRefusal(messageOf(error), plan, describeTensorRt(loaded), [gpu]);
     return { notes: [`${message}\nhelp: ${fix}`] };
   }
+}
+
+/** Reads a tree model's tensors, as it is served with no config. */
+async function readTrees(
+  file: string,
+  format: string,
+  { engine, runtimes }: ServerContext,
+): Promise<InspectionFindings> {
+  const loaded = await runtimes.load(treelite);
+  if ('problem' in loaded) return { notes: [`its tensors are not read, since ${loaded.problem}\nhelp: ${loaded.fix}`] };
+  const options = {
+    format,
+    allowsUnknownFields: false,
+    answer: { kind: 'scores' },
+    declaresScalars: false,
+    explains: false,
+  } as const;
+  return readSignature(engine, 'fil', { file }, options).catch((error) => {
+    const { message, help } = splitHelp(error);
+    return { problems: [{ message, fix: help ?? explainTreeFailure(message) }] };
+  });
+}
+
+/** Opens a file in its runtime, only to see its tensors. */
+async function readSignature<Name extends keyof BackendOptions>(
+  engine: Engine,
+  backend: Name,
+  instance: { file: string; gpu?: number },
+  options: BackendOptions[Name],
+): Promise<InspectionFindings> {
+  const instances = [{ ...instance, placesItself: false, profiles: [] }];
+  const source = { label: instance.file, instances, busyWait: false, graphBytes: 0 };
+  const model = await engine.runtimes.open(backend, source, options);
+  const signature = model.signature();
+  await engine.models.discard(model);
+  return { signature };
 }
 
 function render({

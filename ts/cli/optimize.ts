@@ -104,7 +104,7 @@ export const OPTIMIZE_HELP = `Usage: nereid optimize MODEL [--model-repository=P
        nereid optimize MODEL_FILE [FLAGS]
 
 Converts a model to each format and precision that this machine can run, compares each one's answers with the
-original's, and times it as it would be served. It takes TorchScript, torch.export, ONNX and TensorFlow SavedModels,
+original's, and times it as it would be served. It takes TorchScript, torch.export, ONNX, SavedModels and tree models,
 alone or within a pipeline, and never changes the original. Pass the flags that you serve with, such as --runtime-path.
 
 ${describeFlags(FLAGS)}`;

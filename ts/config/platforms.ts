@@ -1,6 +1,6 @@
 /** `backend`, `platform` and `default_model_filename`, each filled in from the others or from the model's files. */
 
-import { extname } from 'node:path';
+import { basename, extname } from 'node:path';
 import type { DiagnosticCollector } from '../base/diagnostic.js';
 import { nearest, suggest } from '../base/suggest.js';
 import { BACKEND_TABLE, type NameOfStepWithFile } from '../options/backend-table.js';
@@ -18,11 +18,13 @@ const IN_DETECTION_ORDER = [
 const FORMATS = IN_DETECTION_ORDER.flatMap(({ name: backend, files = [] }) =>
   files
     .filter(({ mustBeNamed }) => !mustBeNamed)
-    .map(({ name, platform = '', extensions = [] }) => ({
+    .map(({ name, platform = '', extensions = [], needsFullName, modelType }) => ({
       backend: backend as string,
       platform,
       file: name,
       extensions,
+      needsFullName,
+      modelType,
     })),
 );
 
@@ -36,7 +38,10 @@ export const STEP_FILES = Object.fromEntries(
 /** The standard name in a repository for a model file with this extension, such as `model.plan` for `a.engine`. */
 export function usualName(file: string): string | undefined {
   const extension = extname(file).toLowerCase();
-  return FORMATS.find((format) => format.file === `model${extension}` || format.extensions.includes(extension))?.file;
+  const matches = (format: (typeof FORMATS)[number]) =>
+    format.file === basename(file) ||
+    (!format.needsFullName && (format.file === `model${extension}` || format.extensions.includes(extension)));
+  return FORMATS.find(matches)?.file;
 }
 
 /** The file's name inside a version folder. */
@@ -50,7 +55,9 @@ export function modelFileName({ default_model_filename, platform }: ModelConfig)
  */
 export function fillPlatform(config: ModelConfig, files: readonly string[]): void {
   const { backend, platform, default_model_filename: file } = config;
-  const family = FORMATS.filter((format) => (backend ? format.backend === backend : true));
+  const modelType = config.parameters.get('model_type')?.string_value;
+  const own = FORMATS.filter((format) => (backend ? format.backend === backend : true));
+  const family = [...own.filter((format) => backend && modelType && format.modelType === modelType), ...own];
   const format = platform
     ? family.find((known) => known.platform === platform)
     : (family.find((known) => (file ? known.file === usualName(file) : files.includes(known.file))) ??

@@ -36,6 +36,10 @@ export interface ModelFileConvention {
    * are found by the model file's name. Otherwise the model file records theirs.
    */
   weights?: { suffixes: readonly string[]; followsName: boolean };
+  /** Set if its extension says nothing at all, so that no other file is taken for it. */
+  needsFullName?: boolean;
+  /** The value of the parameter `model_type` that makes this file the default. */
+  modelType?: string;
   /** Set if the file is served only when `default_model_filename` names it. */
   mustBeNamed?: boolean;
 }
@@ -129,6 +133,44 @@ const ENTRIES = [
   {
     name: 'javascript',
     files: [{ name: 'model.ts' }, { name: 'model.js' }, { name: 'model.mts' }, { name: 'model.mjs' }],
+  },
+  // After the scripts, which may have a model.txt or a model.json of their own beside them.
+  {
+    name: 'fil',
+    runtime: 'Treelite',
+    aliases: ['xgboost', 'lightgbm', 'treelite'],
+    files: [
+      {
+        name: 'xgboost.model',
+        modelType: 'xgboost',
+        kind: 'xgboost_binary',
+        description: 'an XGBoost model in the old binary format',
+      },
+      {
+        name: 'xgboost.json',
+        modelType: 'xgboost_json',
+        kind: 'xgboost_json',
+        description: 'an XGBoost model in JSON',
+      },
+      { name: 'xgboost.ubj', modelType: 'xgboost_ubj', kind: 'xgboost_ubj', description: 'an XGBoost model in UBJSON' },
+      {
+        name: 'model.txt',
+        modelType: 'lightgbm',
+        kind: 'lightgbm',
+        description: 'a LightGBM model',
+        needsFullName: true,
+      },
+      {
+        name: 'checkpoint.tl',
+        modelType: 'treelite_checkpoint',
+        kind: 'treelite_checkpoint',
+        description: 'a Treelite checkpoint',
+        extensions: ['.tl'],
+      },
+      { name: 'model.json', needsFullName: true },
+      { name: 'model.ubj' },
+      { name: 'model.bst' },
+    ],
   },
   { name: 'identity' },
   { name: 'repeat' },

@@ -12,6 +12,7 @@ import { quote } from '../config/print.js';
 import { at, create, type ModelConfig } from '../config/schema.js';
 import { reportBrokenLink } from './access.js';
 import { bestMatches, findStrays, isClutter, MODEL_NAME_TESTS, moveFix } from './layout.js';
+import { isPickleName, PICKLE_DESCRIPTION, PICKLE_FIX } from './pickles.js';
 import type { RemoteModelFolder } from './storage/folder.js';
 import { readConfigText } from './text.js';
 import { findVersions } from './version-folders.js';
@@ -147,6 +148,11 @@ async function explainNoBackend(
     config.backend = suffix;
     config.default_model_filename ||= `model.${suffix}`;
     return;
+  }
+  const pickle = !stray && files.find(isPickleName);
+  if (pickle) {
+    const problem = `Could not determine backend for model '${config.name}': ${pickle} is ${PICKLE_DESCRIPTION}`;
+    return report.error('wrong-format', { file: join(folder, pickle) }, problem, PICKLE_FIX);
   }
   const seen = files.filter((name) => !isClutter(name));
   const found = seen.length > 0 ? `its version folder has only ${seen.join(', ')}` : 'its version folder is empty';

@@ -26,6 +26,7 @@ const VERSIONS = {
   onnxruntime: '1.31',
   tensorflow: '2.22',
   tf2onnx: '1.17',
+  treelite: '4.8',
 };
 const MIN_PYTHON = '3.11';
 
@@ -43,6 +44,7 @@ export const ONNX_TOOLS: PythonPackage[] = ['onnx', 'onnxscript', 'onnxruntime']
 /** The smallest first. */
 const ENVIRONMENTS: CachedEnvironment[] = [
   { name: 'onnx', packages: ONNX_TOOLS, size: 'about 300 MB on disk' },
+  { name: 'trees', packages: ['treelite', ...ONNX_TOOLS], size: 'about 450 MB on disk' },
   { name: 'tensorflow', packages: ['tensorflow', 'tf2onnx', ...ONNX_TOOLS], size: 'about 2.5 GB on disk' },
   {
     name: 'torch',

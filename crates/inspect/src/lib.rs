@@ -20,6 +20,7 @@ mod saved_model;
 mod source;
 mod tensorflow;
 mod torch;
+mod trees;
 
 use std::io::{self, Read, Seek};
 
@@ -56,6 +57,16 @@ pub enum FileFormat {
     #[serde(rename = "tflite")]
     TfLite,
     Gguf,
+    #[serde(rename = "xgboost_binary")]
+    XgBoostBinary,
+    #[serde(rename = "xgboost_json")]
+    XgBoostJson,
+    #[serde(rename = "xgboost_ubj")]
+    XgBoostUbj,
+    #[serde(rename = "lightgbm")]
+    LightGbm,
+    TreeliteCheckpoint,
+    Pickle,
     Keras,
     Safetensors,
     GitLfsPointer,
@@ -98,6 +109,9 @@ pub fn inspect(file: impl Read + Seek) -> io::Result<FileHeaderInspection> {
     if let Some(plan) = plan::inspect(&mut source)? {
         return Ok(plan);
     }
+    if let Some(found) = trees::inspect(&head, &mut source)? {
+        return Ok(found);
+    }
     let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head).trim_ascii_start().to_ascii_lowercase();
     let is_page = [&b"<!doctype html"[..], b"<html", b"<head", b"<?xml"].iter().any(|start| text.starts_with(start));
     Ok(match &head[..] {
@@ -106,8 +120,10 @@ pub fn inspect(file: impl Read + Seek) -> io::Result<FileHeaderInspection> {
         [b'P', b'K', 3, 4, ..] => torch::inspect_zip(source.into_inner()),
         // Safetensors starts with a 64-bit length below 4 GiB, and then JSON.
         [_, _, _, _, 0, 0, 0, 0, b'{', b'"', ..] => FileFormat::Safetensors.into(),
-        // A bare pickle starts with its protocol version.
-        [0x80, 2..=5, ..] => FileFormat::TorchCheckpoint.into(),
+        // A pickle starts with its protocol version. PyTorch's old format then has a number of ten bytes.
+        [0x80, 2, 0x8a, 10, ..] => FileFormat::TorchCheckpoint.into(),
+        // joblib compresses its pickles as bare zlib.
+        [0x80, 2..=5, ..] | [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => FileFormat::Pickle.into(),
         _ if text.starts_with(b"version https://git-lfs") => FileFormat::GitLfsPointer.into(),
         [0x89, b'H', b'D', b'F', ..] => FileFormat::Keras.into(),
         [_, _, _, _, b'T', b'F', b'L', b'3', ..] => FileFormat::TfLite.into(),

@@ -90,6 +90,7 @@ fn what_is_passed_instead_of_a_plan_is_named() {
         (&torchscript(), FileFormat::TorchScript),
         (&zip(&[("archive/data.pkl", "")]), FileFormat::TorchCheckpoint),
         (b"\x80\x02\x8a\x0a", FileFormat::TorchCheckpoint),
+        (b"\x80\x04\x95", FileFormat::Pickle),
         (&zip(&[("m/archive_format", "pt2"), ("m/models/model.json", "")]), FileFormat::TorchExport),
         (&zip(&[("m/archive_format", "pt2"), ("m/data/aotinductor/model/a.so", "")]), FileFormat::AotiPackage),
         (&zip(&[("repository/models/a/1/model.plan", "")]), FileFormat::Archive),

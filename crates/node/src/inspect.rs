@@ -19,7 +19,7 @@ use crate::ticket::AsyncCallTicket;
 #[napi(object, object_from_js = false)]
 pub struct Inspection {
     #[napi(
-        ts_type = "'tensorrt_plan' | 'onnx' | 'torchscript' | 'aoti_package' | 'torch_export' | 'torch_checkpoint' | 'openvino_ir' | 'saved_model' | 'graphdef' | 'tflite' | 'gguf' | 'keras' | 'safetensors' | 'git_lfs_pointer' | 'html' | 'archive' | 'empty' | 'unknown'"
+        ts_type = "'tensorrt_plan' | 'onnx' | 'torchscript' | 'aoti_package' | 'torch_export' | 'torch_checkpoint' | 'openvino_ir' | 'saved_model' | 'graphdef' | 'tflite' | 'gguf' | 'xgboost_binary' | 'xgboost_json' | 'xgboost_ubj' | 'lightgbm' | 'treelite_checkpoint' | 'pickle' | 'keras' | 'safetensors' | 'git_lfs_pointer' | 'html' | 'archive' | 'empty' | 'unknown'"
     )]
     pub kind: String,
     pub plan: Option<TensorRtPlanHeader>,

@@ -127,7 +127,7 @@ test('what a model prints stays out of the JSON', async () => {
 
 test.each([
   ['name: "any" backend: "tensorrt" instance_group { kind: KIND_GPU gpus: [3] } input { name: "x" }', 0, []],
-  ['backend: "fil"', 0, ['warning unsupported a.pbtxt 1']],
+  ['backend: "dali"', 0, ['warning unsupported a.pbtxt 1']],
   ['backend: "tensorrtllm"', 0, ['warning unsupported a.pbtxt 1']],
   ['backend: "onnxruntme"', 1, ['error unknown-backend a.pbtxt 1']],
   [

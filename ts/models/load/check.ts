@@ -41,6 +41,7 @@ export function checkConfig(
   load: ServerContext,
   report: DiagnosticCollector,
 ): ValidatedModelSetup | undefined {
+  backend?.adaptConfig?.(config, report);
   validateConfig(config, report);
   validateInstanceGroups(config, gpus, report);
   checkSupport(config, report);

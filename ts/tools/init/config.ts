@@ -49,10 +49,15 @@ export function writeConfig(config: ModelConfig): string {
       "# Requests that wait run together, once the model's rows have been shown to be independent. To batch them",
       '# whatever is found, and hold one back for others: dynamic_batching { max_queue_delay_microseconds: 500 }',
     ],
-    [
-      '# By default the model runs on every GPU that it can use, or else on the CPU. To choose:',
-      '# instance_group { kind: KIND_GPU count: 2 gpus: [0] }',
-    ],
+    config.backend === 'fil'
+      ? [
+          "# The output is the model's own prediction, which for a classifier is its probabilities. For the class instead,",
+          '# give the output dims of [1], and add: parameters { key: "is_classifier" value { string_value: "true" } }',
+        ]
+      : [
+          '# By default the model runs on every GPU that it can use, or else on the CPU. To choose:',
+          '# instance_group { kind: KIND_GPU count: 2 gpus: [0] }',
+        ],
   ];
   return `${sections.flatMap((lines) => (lines ? lines.join('\n') : [])).join('\n\n')}\n`;
 }

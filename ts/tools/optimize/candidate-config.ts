@@ -31,7 +31,11 @@ export function configureCandidate(
     output: served.output,
     optimization: isSameBackend ? written.optimization : undefined,
     model_operations: isSameBackend ? written.model_operations : undefined,
-    instance_group: written.instance_group.filter(suitsBackend),
+    // ONNX Runtime runs trees on the CPU, so a GPU would only add copies.
+    instance_group:
+      written.backend === 'fil'
+        ? [create('ModelInstanceGroup', { kind: 'KIND_CPU' })]
+        : written.instance_group.filter(suitsBackend),
     parameters,
   };
   for (const [key, value] of Object.entries(own)) setParameter(config, key, value);
@@ -52,7 +56,10 @@ export function describeChanges(
     config.backend === 'tensorrt' &&
     served.backend !== 'tensorrt' &&
     config.input.some(({ dims }) => dims.includes(-1n));
+  const gainsColumn =
+    served.backend === 'fil' && served.output.some(({ dims, reshape }) => dims.at(-1) === 1n && !reshape);
   return [
+    gainsColumn && 'its output has the shape [rows, 1], where the original has [rows]',
     freedBatch &&
       `its batch axis is made free${gainsAxis ? ', so an output that is asked for as a classification gains that axis' : ''}`,
     mixesRows && 'its rows would affect each other, so each runs alone',

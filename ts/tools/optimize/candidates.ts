@@ -1,11 +1,12 @@
 /** The forms that a model can be given, and which of them suit a source and a machine. It reads and writes nothing. */
 
+import { isTreeFormat, TREE_FORMATS } from '../../backends/trees/backend.js';
 import { invalid } from '../../base/errors.js';
 import { suggest } from '../../base/suggest.js';
 import type { RuntimeName } from '../../options/backend-table.js';
 
 /** The kinds of file that can be converted, as file inspection calls them. */
-export const SOURCE_KINDS = ['torchscript', 'torch_export', 'onnx', 'saved_model'] as const;
+export const SOURCE_KINDS = ['torchscript', 'torch_export', 'onnx', 'saved_model', ...TREE_FORMATS] as const;
 export type SourceKind = (typeof SOURCE_KINDS)[number];
 
 /** A conversion of python/optimize. Those of the form `onnx-…` start from the result of `onnx`. */
@@ -80,7 +81,10 @@ export function listCandidates(source: SourceKind, { hasGpu, hasCpuBf16 }: Hardw
     [{ ...openVino, ...int8, id: 'openvino-int8', conversion: 'onnx-int8' }, true],
     [{ ...tensorRt, ...int8, id: 'tensorrt-int8', conversion: 'onnx-int8-symmetric' }, hasGpu],
   ];
-  const possible = all.filter(([{ backend }]) => isTorch || backend !== 'pytorch');
+  // Only ONNX Runtime has the operator for trees, and they have no weights to make smaller.
+  const possible = all.filter(([{ id, backend }]) =>
+    isTreeFormat(source) ? id === 'onnxruntime-fp32' : isTorch || backend !== 'pytorch',
+  );
   if (!wanted) return possible.flatMap(([candidate, suitsMachine]) => (suitsMachine ? candidate : []));
 
   const select = (name: string) => {

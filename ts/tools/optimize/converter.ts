@@ -4,11 +4,15 @@ import { spawn } from 'node:child_process';
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
+import { readAnswerForm } from '../../backends/trees/answer.js';
+import { isTreeFormat, type TreeFormat } from '../../backends/trees/backend.js';
 import { onAbort } from '../../base/abort.js';
+import { DiagnosticCollector } from '../../base/diagnostic.js';
 import { invalid } from '../../base/errors.js';
 import { PACKAGE_ROOT } from '../../base/package.js';
 import { killGroup } from '../../base/subprocess.js';
 import { wireType } from '../../config/datatypes.js';
+import { ParameterReader } from '../../config/parameters.js';
 import type { ModelConfig, TensorConfig } from '../../config/schema.js';
 import type { InferRequest } from '../../protocol/types.js';
 import { findPython, installPython, ONNX_TOOLS, type PythonPackage } from '../python-environment.js';
@@ -51,7 +55,7 @@ interface ScriptResult extends Partial<ConvertedFile> {
   outputs?: { name: string; datatype: string; dims: number[] }[];
 }
 
-const EXPORTERS: Record<SourceKind, PythonPackage[]> = {
+const EXPORTERS: Record<Exclude<SourceKind, TreeFormat>, PythonPackage[]> = {
   torchscript: ['torch'],
   torch_export: ['torch'],
   onnx: [],
@@ -102,11 +106,8 @@ export class Converter {
         `a traced model cannot have the optional input '${optional.name}'; require it in the config, or leave it out`,
       );
     const base = conversion.startsWith('onnx-') ? await this.convert('onnx', input) : undefined;
-    const needed = base
-      ? ONNX_TOOLS
-      : conversion === 'onnx'
-        ? [...EXPORTERS[source.kind], ...ONNX_TOOLS]
-        : EXPORTERS[source.kind];
+    const exporters: PythonPackage[] = isTreeFormat(source.kind) ? ['treelite'] : EXPORTERS[source.kind];
+    const needed = base ? ONNX_TOOLS : conversion === 'onnx' ? [...exporters, ...ONNX_TOOLS] : exporters;
     this.#described ??= this.#describe(input);
     const job = { ...(await this.#described), source: base ? { kind: 'onnx', path: base.path } : source };
     const { path, tools, ...batch } = await this.#run(conversion, job, needed);
@@ -139,6 +140,10 @@ export class Converter {
       outputs: config.output.map((output) => describeTensor(output, batches)),
       samples: saved,
       parameters: Object.fromEntries(parameters),
+      tree_answer:
+        config.backend === 'fil'
+          ? readAnswerForm(config, new ParameterReader(config, {}, new DiagnosticCollector()))
+          : {},
       has_gpu: hasGpu,
       may_free_batch: mayFreeBatch,
     };

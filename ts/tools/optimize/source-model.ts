@@ -45,7 +45,7 @@ export interface SourceModel {
   source: SourceFile;
 }
 
-const SOURCES = 'optimize takes TorchScript, a torch.export program, ONNX or a TensorFlow SavedModel';
+const SOURCES = 'optimize takes TorchScript, a torch.export program, ONNX, a TensorFlow SavedModel or a tree model';
 
 export async function findSourceModel(
   name: string,

@@ -22,6 +22,7 @@ pub(super) fn all() -> Vec<BackendEntryPoints> {
         BackendEntryPoints::new("tensorflow", nereid_backend_tensorflow::open)
             .with_runtime(nereid_backend_tensorflow::load_runtime),
         BackendEntryPoints::new("llama", nereid_backend_llama::open).with_runtime(nereid_backend_llama::load_runtime),
+        BackendEntryPoints::new("fil", nereid_backend_trees::open).with_runtime(nereid_backend_trees::load_runtime),
         // Loading TensorRT takes more than a path, so `crate::tensorrt` does it.
         BackendEntryPoints::new("tensorrt", nereid_backend_tensorrt::open),
         BackendEntryPoints::new("identity", nereid_backend_identity::open),
