@@ -47,9 +47,8 @@ def convert(job: ConversionJob) -> Converted:
     if len(job.outputs) > 1 or job.outputs[0]["name"] != "output__0":
         raise Unconvertible("ONNX has no Shapley values; remove the output 'treeshap_output' from the config")
     model = load(job.source["kind"], job.source["path"])
-    header = model.get_header_accessor().get_field
-    targets = int(header("num_target")[0])
-    classes = int(header("num_class").max())
+    targets = int(read_header(model, "num_target")[0])
+    classes = int(read_header(model, "num_class").max())
     graph = GraphBuilder()
     margins = add_trees(graph, model, targets, classes)
     by_target = graph.add("Reshape", margins, np.array([-1, classes]))
@@ -83,11 +82,15 @@ def load(kind: str, path: str) -> treelite.Model:
     return treelite.frontend.load_lightgbm_model(path)
 
 
+def read_header(model: treelite.Model, name: str) -> Any:
+    return model.get_header_accessor().get_field(name)
+
+
 def read_tree(model: treelite.Model, index: int) -> Fields:
     names = ["node_type", "cleft", "cright", "split_index", "default_left", "cmp", "threshold", "leaf_value"]
     names += [name + part for name in ("leaf_vector", "category_list") for part in ("", "_begin", "_end")]
     read = model.get_tree_accessor(index).get_field
-    return {name: read(name) for name in [*names, "category_list_right_child"]}
+    return {name: np.asarray(read(name)) for name in [*names, "category_list_right_child"]}
 
 
 def listed(tree: Fields, name: str, node: int) -> np.ndarray:
@@ -152,16 +155,15 @@ def narrow_threshold(threshold: float, mode: str) -> float:
 
 def add_trees(graph: GraphBuilder, model: treelite.Model, targets: int, classes: int) -> str:
     """Adds the raw scores, `classes` for each target."""
-    header = model.get_header_accessor().get_field
     trees = [read_tree(model, index) for index in range(model.num_tree)]
     rows, columns = add_category_columns(graph, trees, model.num_feature)
     grid = np.arange(targets * classes).reshape(targets, classes)
     # An id of -1 means that a leaf has a value for every target, or for every class.
     outputs = [
         np.ravel(grid[slice(None) if target < 0 else target, slice(None) if class_id < 0 else class_id])
-        for target, class_id in zip(header("target_id"), header("class_id"), strict=True)
+        for target, class_id in zip(read_header(model, "target_id"), read_header(model, "class_id"), strict=True)
     ]
-    averages = header("average_tree_output")[0]
+    averages = read_header(model, "average_tree_output")[0]
     divisors = np.bincount(np.concatenate(outputs)) if averages else np.ones(grid.size)
 
     nodes: list[tuple[int, int, str, int, float, int, int, int]] = []
@@ -191,7 +193,7 @@ def add_trees(graph: GraphBuilder, model: treelite.Model, targets: int, classes:
         "target", "treeids nodeids ids weights", weights
     )
     # A checkpoint of Treelite 3 has one for all classes.
-    bases = np.resize(header("base_scores"), grid.size).tolist()
+    bases = np.resize(read_header(model, "base_scores"), grid.size).tolist()
     return graph.add(
         "TreeEnsembleRegressor", rows, domain="ai.onnx.ml", n_targets=grid.size, base_values=bases, **attributes
     )
@@ -204,20 +206,19 @@ def as_attributes(prefix: str, names: str, records: list[Any]) -> dict[str, list
 
 
 def add_postprocessor(graph: GraphBuilder, margins: str, model: treelite.Model) -> str:
-    header = model.get_header_accessor().get_field
-    match name := header("postprocessor"):
+    match name := read_header(model, "postprocessor"):
         case "identity" | "identity_multiclass":
             return margins
         case "softmax":
             return graph.add("Softmax", margins)
         case "sigmoid" | "multiclass_ova":
             # ONNX Runtime's Sigmoid is an approximation, which loses small probabilities.
-            odds = graph.add("Exp", graph.add("Mul", margins, -float(header("sigmoid_alpha")[0])))
+            odds = graph.add("Exp", graph.add("Mul", margins, -float(read_header(model, "sigmoid_alpha")[0])))
             return graph.add("Reciprocal", graph.add("Add", odds, 1.0))
         case "exponential":
             return graph.add("Exp", margins)
         case "exponential_standard_ratio":
-            return graph.add("Pow", 2.0, graph.add("Div", margins, -float(header("ratio_c")[0])))
+            return graph.add("Pow", 2.0, graph.add("Div", margins, -float(read_header(model, "ratio_c")[0])))
         case "logarithm_one_plus_exp":
             return graph.add("Softplus", margins)
         case "signed_square":

@@ -244,6 +244,10 @@ describe('commands', () => {
     expect(largestDifference(values, answers['multiclass.txt'].scores)).toBeLessThan(TOLERANCE);
   });
 
+  test('doctor names the runtime', async () => {
+    expect((await nereid(folder(fil('regressor.txt')), 'doctor', '.')).output).toMatch(/^Treelite +4\.\d+\.\d+ at /m);
+  });
+
   test.each([
     ['multiclass.json', {}, 'scores'],
     ['histogram-binary.tl', { is_classifier: 'true', predict_proba: 'true' }, 'scores'],

@@ -49,7 +49,7 @@ pub fn load_runtime(path: &Path) -> Result<RuntimeInfo> {
     let library = open_library(path)?;
     // SAFETY: the symbol is a constant that points to a C string.
     let version = unsafe { CStr::from_ptr(*library.function::<*const *const c_char>("TREELITE_VERSION")?) };
-    let version = version.to_string_lossy().into_owned();
+    let version = version.to_string_lossy().replace("TREELITE_VERSION_", "");
     RUNTIME.load(path, |_| {
         Api::load(&library).map_err(|error| error.about(format_args!("Treelite {version} is older than 4.3")))
     })?;

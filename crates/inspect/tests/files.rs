@@ -78,7 +78,7 @@ fn each_generation_gives_its_version_and_gpu() {
 #[test]
 fn what_is_passed_instead_of_a_plan_is_named() {
     let tar = [&[b'm'; 257][..], b"ustar"].concat();
-    let files: [(&[u8], FileFormat); 21] = [
+    let files: [(&[u8], FileFormat); 22] = [
         (b"", FileFormat::Empty),
         (ONNX, FileFormat::Onnx),
         (IR, FileFormat::OpenVinoIr),

@@ -5,6 +5,7 @@ import { availableParallelism } from 'node:os';
 import { dirname, join } from 'node:path';
 import type { ServerContext } from '../../backends/context.js';
 import { BACKENDS } from '../../backends/registry.js';
+import { isTreeFormat } from '../../backends/trees/backend.js';
 import { DiagnosticCollector } from '../../base/diagnostic.js';
 import { invalid, LoadError, messageOf } from '../../base/errors.js';
 import { parseJsonConfig } from '../../config/from-json.js';
@@ -118,7 +119,8 @@ export class CandidateSearch {
     const { goal, candidates } = this.#options;
     const hardware = await this.#findHardware();
     const input = await this.#describeNetwork(hardware);
-    if (!hardware.hasGpu && !candidates) notes.push('TensorRT and FP16 need a GPU, and are left out');
+    if (!hardware.hasGpu && !candidates && !isTreeFormat(input.source.kind))
+      notes.push('TensorRT and FP16 need a GPU, and are left out');
     const others: ServedCandidate[] = [];
     for (const candidate of listCandidates(this.#source.source.kind, hardware, candidates)) {
       const result = newResult(candidate);
