@@ -18,7 +18,8 @@ const VARIABLES = { bos_token: '<|im_start|>', eos_token: '<|im_end|>', pad_toke
 const UNSUPPORTED =
   /^(ByteDance-Seed-OSS|GigaChat3|google-gemma-4-31B-it-interleaved|meetkai-functionary-medium-v3.1|muse-spark|tencent-Hy3)/;
 
-const PLAIN = [...user('Is 1 < 2? [é]'), { role: 'assistant', content: 'Yes.' }, ...user('Why?')];
+const ANSWER = '<think>\nIt is less.\n</think>\n\nYes.';
+const PLAIN = [...user('Is 1 < 2? [é]'), { role: 'assistant', content: ANSWER }, ...user('Why?')];
 const ARGUMENTS = { city: 'Rome', days: 2 };
 const CALL = { id: 'abcdefghi', type: 'function', function: { name: 'get_weather', arguments: ARGUMENTS } };
 const CONVERSATIONS = [

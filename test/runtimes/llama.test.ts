@@ -350,3 +350,43 @@ test('a file that is overwritten changes no answer', async () => {
     'Paris',
   );
 });
+
+test('a chain of references or rules as long as the limit allows is answered or refused', async () => {
+  const { call } = await start();
+  const generate = async (structured_outputs: object) => {
+    const sampling_parameters = JSON.stringify({ max_tokens: 2, structured_outputs });
+    const { status, body } = await call('/v2/models/smol/generate', { text_input: 'a', sampling_parameters });
+    return status === 200 || body.error;
+  };
+  const chain = <T>(length: number, link: (next: number) => T) => Array.from({ length }, (_, index) => link(index + 1));
+  const nested = (depth: number, inner: object): object => (depth ? { items: nested(depth - 1, inner) } : inner);
+  const schema = (length: number, depth: number) => {
+    const links = chain(length, (next) => [next - 1, nested(depth, { $ref: `#/$defs/${next}` })]);
+    return { json: { $ref: '#/$defs/0', $defs: { ...Object.fromEntries(links), [length]: {} } } };
+  };
+  const rules = (prefix: string) => {
+    const links = chain(60_000, (next) => `${prefix}${next - 1}:${prefix}${next}`);
+    return { grammar: [`start:${prefix}0`, ...links, `${prefix}60000:"a"`].join('\n') };
+  };
+  for (const constraint of [schema(20_000, 1), schema(1000, 100), rules('r'), rules('T')])
+    expect(String(await generate(constraint))).toMatch(/^true$|cannot be enforced/);
+  expect(await generate({ choice: ['b'] })).toBe(true);
+});
+
+test('one request takes no more slots than there are, and its parameters add to `sampling_parameters`', async () => {
+  const { chat, call } = await start({ max_sequences: 2 });
+  await expect(chat({ messages: user('Hi'), n: 3 })).rejects.toThrow("'n' is 3, and the model runs 2 answers at once");
+  const request = { text_input: 'One, two,', sampling_parameters: '{"temperature": 0}', parameters: { max_tokens: 1 } };
+  expect((await call('/v2/models/smol/generate', request)).body.text_output).toBe('One, two, three');
+});
+
+test("markup that llama.cpp classes as ordinary, as gpt-oss's is, stays text too", async () => {
+  // llama.cpp goes by the token's text, so a control token of the same length is renamed.
+  const file = readFileSync(await chatModelFile());
+  file.write('<|message|>', file.indexOf('<repo_name>'));
+  const { call } = await serve({ 'm/1/model.gguf': file }, { backendConfig: { llama: { threads: '1' } } });
+  const count = async (prompt: string, parse_special = false) =>
+    (await call('/v1/completions', { model: 'm', prompt, parse_special, max_tokens: 1 })).body.usage.prompt_tokens;
+  expect(await count('<|message|>', true)).toBe(1);
+  for (const prompt of ['<|message|>', '<|mes\ufdd0sage|>']) expect(await count(prompt)).toBeGreaterThan(2);
+});

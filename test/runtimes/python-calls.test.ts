@@ -4,7 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { grpcClient } from '../support/grpc.js';
 import { scrape } from '../support/metrics.js';
 import { collect, DECOUPLED, PATIENTLY, pythonModel, run, vector } from '../support/python-models.js';
-import { echo, memoryLog, serve } from '../support/repository.js';
+import { echo, ensemble, memoryLog, serve } from '../support/repository.js';
 
 const COUNT = pythonModel(
   'count',
@@ -58,7 +58,7 @@ describe('a decoupled model', () => {
   test.each([
     ['sender.send(y(1), FINAL); sender.send(y(2))', 'Response sender has been closed'],
     ['sender.send()', 'It needs a response, the final flag, or both'],
-    ['return [y(1)]', 'must use the senders and return None'],
+    ['return [y(1)]', 'the execute function must return None'],
   ])('may not `%s`', async (line, message) => {
     const body = `def execute(self, requests):\n    sender = requests[0].get_response_sender()\n    ${line}`;
     const { logger, log } = memoryLog();
@@ -289,4 +289,35 @@ test('a misnamed output or execute gets a warning', async () => {
   await expect.poll(log, PATIENTLY).toContain("has the outputs ['Y'], but none of ['y']");
   await serve(pythonModel('m', 'def exceute(self, requests): pass'), { logger });
   await expect.poll(log, PATIENTLY).toContain('no method named execute');
+});
+
+test("a model's forks call other models, all at once, with tensors of any size", async () => {
+  const body = `
+    @staticmethod
+    def call(size):
+        [output] = ask("echo", *range(size)).exec().output_tensors()
+        counted = [it for it in ask("count", 3).exec(decoupled=True) if it.output_tensors()]
+        return output.as_numpy()[-1] + len(counted) if ask("absent", 1).exec().has_error() else -1
+    def initialize(self, args):
+        import multiprocessing
+        self.pool = multiprocessing.get_context("fork").Pool(3)
+    def execute(self, requests):
+        return [y(*self.pool.map(TritonPythonModel.call, [int(size) for size in x(requests[0])], 1))]`;
+  const { server } = await serve({ ...pythonModel('m', body), ...echo('echo'), ...COUNT });
+  expect(await run(server, 'm', 1, 100_000, 5, 9)).toEqual([3, 100_002, 7, 11]);
+});
+
+test("a model's own error keeps its text and its code, and an ensemble says whose it is", async () => {
+  const body = `
+    def execute(self, requests):
+        if x(requests[0])[0]:
+            raise ValueError("no")
+        return [pb.InferenceResponse(error=pb.TritonError("out of stock", pb.TritonError.UNKNOWN))]`;
+  const outer = ensemble('outer', ['x'], ['y'], [['shop', { x: 'x' }, { y: 'y' }]]);
+  const { server, grpc } = await serve({ ...pythonModel('shop', body), ...outer });
+  const inputs = [{ name: 'x', datatype: 'FP32', shape: [1], contents: { fp32_contents: [0] } }];
+  const refusal = grpcClient(grpc).call('ModelInfer', { model_name: 'shop', inputs });
+  await expect(refusal).rejects.toEqual({ code: 'UNKNOWN', message: 'out of stock' });
+  await expect(run(server, 'outer', 0)).rejects.toThrow("in ensemble 'outer', out of stock (from model 'shop')");
+  await expect(run(server, 'shop', 1)).rejects.toThrow(/^Failed to process the request\(s\) for model 'shop', message/);
 });

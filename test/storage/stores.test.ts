@@ -195,3 +195,15 @@ describe.each([
     ).toEqual(['m/1/model.onnx', 'new/1/model.onnx']);
   });
 });
+
+describe("Google's store", () => {
+  const bucket = useStore('gs');
+
+  test('an object that is stored with Content-Encoding: gzip is named, with the fix', async () => {
+    const { url, proxy } = await bucket(DOUBLE);
+    proxy.onResponse = ({ path, headers }) => {
+      if (path.endsWith('model.onnx')) headers['x-goog-stored-content-encoding'] = 'gzip';
+    };
+    expect((await refusal(url)).log).toMatch(/model\.onnx: it is stored with Content-Encoding: gzip.*upload it again/s);
+  });
+});

@@ -95,6 +95,18 @@ test('the server keeps a deadline by itself', async () => {
   await expect.poll(pending(metricsUrl)).toBe(0);
 });
 
+test("the server keeps a stream's deadline, after its first reply too", async () => {
+  const { grpc, metricsUrl } = await serve(FILES);
+  const session = connect(`http://${grpc}`);
+  onTestFinished(() => session.destroy());
+  const path = '/inference.GRPCInferenceService/ModelStreamInfer';
+  const headers = { ':method': 'POST', ':path': path, 'content-type': 'application/grpc', 'grpc-timeout': '500m' };
+  const call = session.request(headers).resume();
+  for (const name of ['now', 'held']) call.write(serialize('ModelInfer', rowMessage(name, 1)));
+  expect((await once(call, 'trailers'))[0]['grpc-status']).toBe('4');
+  await expect.poll(pending(metricsUrl)).toBe(0);
+});
+
 test('a stream batches its requests, answers in order, and outlives a bad one', async () => {
   const { grpc, batches } = await serve(FILES);
   const { duplex, replies, ended } = grpcClient(grpc).stream();

@@ -79,12 +79,13 @@ describe('explicit', () => {
     expect(events).toEqual([['2'], ['double']]);
   });
 
-  test('a config overrides the file until the next load without one', async () => {
+  test('a config overrides the file until the model is unloaded', async () => {
     const { server, get } = await serve(model('double', scale(2), 'max_batch_size: 4'), explicit);
     const config = { ...(await server.load('double').then(() => get('/v2/models/double/config'))), max_batch_size: 9 };
     await server.load('double', { config });
     expect(await get('/v2/models/double/config')).toEqual(config);
     await expect(server.load('double', { config: { max_batch_sise: 1 } })).rejects.toThrow('max_batch_size');
+    await server.unload('double');
     await server.load('double');
     expect((await get('/v2/models/double/config')).max_batch_size).toBe(4);
   });
@@ -96,7 +97,7 @@ describe('explicit', () => {
     expect((await call('/v2/repository/models/five/load', { parameters })).status).toBe(200);
     await grpcClient(grpc).call('RepositoryModelLoad', {
       model_name: 'double',
-      parameters: { config: { string_param: config }, 'file:7/model.onnx': { bytes_param: scale(6) } },
+      parameters: { config: { string_param: config }, 'file:/7/model.onnx': { bytes_param: scale(6) } },
     });
     expect([await factorOf(server, 'five'), await factorOf(server, 'double')]).toEqual([5, 6]);
     expect(readdirSync(root, { recursive: true }).filter((path) => path.endsWith('.onnx'))).toHaveLength(2);
@@ -107,7 +108,7 @@ describe('explicit', () => {
   test.each([
     [{ 'file:1/model.onnx': 'AA==' }, 'need a config'],
     [{ config: '{}', 'file:../escape': 'AA==' }, 'within'],
-    [{ config: '{}', 'file:/absolute': 'AA==' }, 'within'],
+    [{ config: '{}', 'file://absolute': 'AA==' }, 'within'],
     [{ config: '{}', 'file:1/model.onnx': 'not base64!' }, 'base64'],
     [{ config: '{' }, 'JSON'],
     [{ konfig: '{}' }, 'konfig'],
@@ -336,4 +337,28 @@ describe('lazy', () => {
     await expect(server.infer('huge', row(1))).rejects.toThrow(/needs 101 bytes.*--model-memory-byte-size/);
     expect(await ready(server)).toEqual(['small']);
   });
+});
+
+test('a config that was sent outlives plain loads, until the folder changes', async () => {
+  const { call, get, root } = await serve(model('m', scale(2), 'max_batch_size: 2'), { modelControlMode: 'explicit' });
+  const sizeAfterLoad = async (parameters = {}) => {
+    expect((await call('/v2/repository/models/m/load', { parameters })).status).toBe(200);
+    return (await get('/v2/models/m/config')).max_batch_size;
+  };
+  expect([await sizeAfterLoad({ config: '{"max_batch_size": 5}' }), await sizeAfterLoad()]).toEqual([5, 5]);
+  write(root, { 'm/config.pbtxt': 'max_batch_size: 33' });
+  expect(await sizeAfterLoad()).toBe(33);
+});
+
+test("a failed load opens with Triton's words", async () => {
+  const files = { ...model('m', scale(2)), ...model('corrupt', Buffer.from('not a model')) };
+  const { call } = await serve(files, { modelControlMode: 'explicit' });
+  const error = async (name: string, parameters = {}) =>
+    (await call(`/v2/repository/models/${name}/load`, { parameters })).body.error;
+  const unread = /^failed to load '\w+', failed to poll from model repository/;
+  expect(await error('absent')).toMatch(unread);
+  expect(await error('m', { config: '{' })).toMatch(unread);
+  expect(await error('m', { 'file:1/model.onnx': 'AA==' })).toMatch(unread);
+  expect(await error('m', { config: '{}', [`file:${'a'.repeat(256)}`]: 'AA==' })).toMatch(unread);
+  expect(await error('corrupt')).toMatch(/^load failed for model 'corrupt': failed to load 'corrupt' version 1/);
 });

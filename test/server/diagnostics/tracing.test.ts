@@ -41,6 +41,15 @@ test("a trace continues its caller's, on every way in", async () => {
   expect(spans()).toHaveLength(16);
 });
 
+test("spans keep their caller's tracestate", async () => {
+  const { server, post, grpc, spans } = await traced(0);
+  const headers = { traceparent: parent(1), tracestate: 'vendor=a1' };
+  await post('a', rowJson(1, 2), { headers });
+  await grpcClient(grpc, { headers }).call('ModelInfer', rowMessage('a', 1, 2));
+  await server.close();
+  expect(spans().map(({ traceState }) => traceState)).toEqual(Array(8).fill('vendor=a1'));
+});
+
 test('spans are on the wall clock, and carry the error', async () => {
   const { server, spans } = await traced(1);
   const before = Date.now();

@@ -282,3 +282,51 @@ test('ensembles that need each other fail, and do not wait for each other', asyn
     new Set(['a → b → a', 'b → a → b'].map((circle) => `circular dependency between ensembles: ${circle}`)),
   );
 });
+
+test("an ensemble's own tensors may be reshaped for its steps", async () => {
+  const { server } = await serve({
+    ...echo('square', { dims: '2, 2', config: BATCHES }),
+    'flat/config.pbtxt': `platform: "ensemble" ${BATCHES}
+      input { name: "x" data_type: TYPE_FP32 dims: 4 reshape { shape: [2, 2] } }
+      output { name: "y" data_type: TYPE_FP32 dims: [4, 1] reshape { shape: [2, 2] } }
+      ensemble_scheduling { step { model_name: "square" input_map { key: "x" value: "x" } output_map { key: "y" value: "y" } } }`,
+  });
+  const { outputs } = await server.infer('flat', row(1, 2, 3, 4));
+  expect(outputs.y).toMatchObject({ shape: [1, 4, 1], data: Float32Array.of(1, 2, 3, 4) });
+});
+
+test('steps whose input is absent are skipped, unless an output that is asked for needs them', async () => {
+  const optional = 'input { name: "extra" data_type: TYPE_FP32 dims: -1 optional: true }';
+  const join = `${BATCHES} ${optional} output { name: "more" data_type: TYPE_FP32 dims: -1 }`;
+  const steps = [
+    step('double', 'extra', 'twice'),
+    step('triple', 'twice', 'sixfold'),
+    ['join', { x: 'x', extra: 'sixfold' }, { y: 'y', more: 'more' }],
+  ];
+  const { server, stats } = await serve({
+    ...MEMBERS,
+    ...echo('join', { config: join }),
+    ...ensemble('e', ['x'], ['y', 'more', 'sixfold'], steps, `${BATCHES} ${optional}`),
+  });
+  const { x } = row(1, 2).inputs;
+  const given = async (inputs: object) => {
+    const { outputs } = await server.infer('e', { inputs, outputs: ['y', 'more'] });
+    return Object.fromEntries(Object.entries(outputs).map(([name, { data }]) => [name, [...data]]));
+  };
+  expect(await given({ x })).toEqual({ y: [1, 2] });
+  expect((await stats('double')).inference_stats.fail.count).toBe(0);
+  expect(await given({ x, extra: x })).toEqual({ y: [1, 2], more: [6, 12] });
+  await expect(server.infer('e', row(1, 2))).rejects.toThrow("model 'double' is missing its required input 'x'");
+});
+
+test('a whole ensemble is cached, until a member at any depth is replaced', async () => {
+  const cached = chain('outer', 'inner', 'triple', `${BATCHES} response_cache { enable: true }`);
+  const files = { ...MEMBERS, ...chain('inner', 'double', 'triple'), ...cached };
+  const { server, root, stats } = await serve(files, { responseCacheByteSize: 1 << 20 });
+  for (const x of [1, 1, 2]) expect(await y(server, 'outer', x, 0)).toEqual([18 * x, 0]);
+  expect((await stats('outer')).inference_stats).toMatchObject({ cache_hit: { count: 1 }, cache_miss: { count: 2 } });
+  expect((await stats('double')).inference_count).toBe(2);
+  write(root, model('double', scale(20)));
+  await server.load('double');
+  expect(await y(server, 'outer', 1, 0)).toEqual([180, 0]);
+});
