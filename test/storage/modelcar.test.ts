@@ -9,7 +9,6 @@ import { expect, test } from 'vitest';
 import { onnx } from '../support/onnx.js';
 import { launch } from '../support/process.js';
 import { type Files, folder, parameter, row, serve } from '../support/repository.js';
-import { setVariables } from '../support/stores/index.js';
 
 async function modelcar(files: Files): Promise<string> {
   const [source, mountPoint] = [folder(files), folder()];
@@ -47,13 +46,8 @@ test.each([
   ['external weights', WEIGHTED],
   ['external weights, isolated', { ...WEIGHTED, 'm/config.pbtxt': parameter('nereid.isolation', 'process') }],
   ['TypeScript and a package', SCRIPT],
-  [
-    'TypeScript, isolated',
-    { ...SCRIPT, 'm/config.pbtxt': parameter('nereid.isolation', 'process') },
-    { NODE_PRESERVE_SYMLINKS: '1' },
-  ],
-])('a model with %s serves from a sidecar', async (...[, files, variables = {}]) => {
-  setVariables(variables);
+  ['TypeScript, isolated', { ...SCRIPT, 'm/config.pbtxt': parameter('nereid.isolation', 'process') }],
+])('a model with %s serves from a sidecar', async (_, files) => {
   const { server } = await serve(await modelcar(files));
   expect([...(await server.infer('m', row(1, 2))).outputs.y.data]).toEqual([3, 6]);
 });

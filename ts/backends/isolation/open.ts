@@ -2,10 +2,11 @@
 
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { modelFileName } from '../../config/platforms.js';
 import { fingerprint } from '../../repository/contents.js';
 import type { Backend, BackendConfigureContext, ModelOpener, OpenedModel, OpenModelRequest } from '../backend.js';
 import { script } from '../javascript/backend.js';
-import { SCRIPT_SOURCES } from '../javascript/loaded-files.js';
+import { hasRealPath, SCRIPT_SOURCES } from '../javascript/loaded-files.js';
 import { MAP_WEIGHTS, type ModelFilesSnapshot, takeSnapshot } from '../private-weights.js';
 import { workerEnvironment } from '../python/interpreter.js';
 import { accelerated } from '../tensorrt/backend.js';
@@ -79,11 +80,13 @@ async function open(
         ? undefined
         : await fingerprint({ name: config.name, path: join(folder, version), namesakes: [] }),
   };
+  // An isolated script runs on its process's main thread, so Node has to be told at start not to resolve its path.
+  const preservesLinks = backend === script && !hasRealPath(join(folder, version, modelFileName(config)));
   const options = {
     ...describeWorkers(config, version),
     program: process.execPath,
     script: SCRIPT,
-    environment: workerEnvironment(),
+    environment: workerEnvironment(preservesLinks ? { NODE_PRESERVE_SYMLINKS: '1' } : {}),
     hangSeconds: modelSettings.hangSeconds ?? DEFAULT_HANG_SECONDS,
     finalizeSeconds: FINALIZE_SECONDS,
   };
