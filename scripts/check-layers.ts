@@ -21,6 +21,7 @@ const LAYERS = [
   'tools',
   'cli',
   'model.ts',
+  'traced-files.ts',
   'index.ts',
 ];
 

@@ -1,3 +1,5 @@
+import './traced-files.js';
+
 export type { Diagnostic } from './base/diagnostic.js';
 export { AbortError, type ErrorCode, LoadError, NereidError } from './base/errors.js';
 export type { Logger } from './base/logger.js';
