@@ -24,6 +24,7 @@ const SLOW_FILES = [
   'gpu-simulated/checks',
   'storage/stores',
   'clients/python',
+  'clients/next',
   'deploy/image',
   'deploy/release',
   'backends/tensorrt',
