@@ -58,4 +58,7 @@ def error_text(packed: dict[str, str]) -> str:
 
 
 def unpack_error(packed: dict[str, str]) -> TritonError:
-    return TritonError(error_text(packed), ErrorCode[packed["code"]])
+    """The error of a call to another model. Triton's words open one that was refused before it ran."""
+    is_refusal = packed["code"] in ("NOT_FOUND", "INVALID_ARG") and packed.get("reason") != MODEL_ERROR
+    opening = "Error when running inference: " if is_refusal else ""
+    return TritonError(opening + error_text(packed), ErrorCode[packed["code"]])

@@ -330,3 +330,28 @@ test('a whole ensemble is cached, until a member at any depth is replaced', asyn
   await server.load('double');
   expect(await y(server, 'outer', 1, 0)).toEqual([180, 0]);
 });
+
+test("the last response of a stream has the final flag, and a sequence's responses have its flags", async () => {
+  const steps = [['repeat', { IN: 'IN', DELAY: 'DELAY', WAIT: 'WAIT' }, { OUT: 'each' }], step('slow', 'each', 'y')];
+  const { grpc } = await serve({
+    ...REPEAT,
+    ...echo('slow', { type: 'INT32', dims: '1', delayMs: 200 }),
+    ...ensemble('e', ['IN INT32', 'DELAY UINT32', 'WAIT UINT32 1'], ['y INT32 1'], steps),
+  });
+  const { duplex, replies, ended } = grpcClient(grpc).stream();
+  const tensors = Object.entries(repeating([4, 5]).inputs);
+  duplex.end({
+    model_name: 'e',
+    parameters: { sequence_id: { int64_param: 7 }, sequence_start: { bool_param: true } },
+    inputs: tensors.map(([name, { shape }]) => ({ name, shape, datatype: name === 'IN' ? 'INT32' : 'UINT32' })),
+    raw_input_contents: tensors.map(([, { data }]) => Buffer.from(data.buffer)),
+  });
+  await ended;
+  const flags = (isFinal: boolean) => ({
+    triton_final_response: { bool_param: isFinal },
+    sequence_id: { int64_param: 7 },
+    sequence_start: { bool_param: true },
+    sequence_end: { bool_param: false },
+  });
+  expect(replies.map(({ infer_response }) => infer_response.parameters)).toMatchObject([flags(false), flags(true)]);
+});

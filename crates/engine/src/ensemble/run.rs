@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 use nereid_backend::ResponseReceipt;
 use nereid_status::{Error, ErrorCode, MODEL_ERROR, Result, contain_panic};
 use nereid_tensor::{Shape, Tensor};
-use nereid_wire::{ExecutionTimings as Timing, Parameter, Parameters, Request, RequestedOutput, Response};
+use nereid_wire::{
+    ExecutionTimings as Timing, Parameter, Parameters, Request, RequestContext, RequestedOutput, Response, SequenceId,
+};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::dataflow::PendingStepInputs;
@@ -227,9 +229,13 @@ impl EnsembleRun {
                 None => self.call_step(step, request, None, mailbox)?,
             }
         }
-        while self.caller.response_sink.is_some()
-            && let Some(values) = self.dataflow.next_outputs()
-        {
+        let mut next = self.caller.response_sink.as_ref().and_then(|_| self.dataflow.next_outputs());
+        while let Some(values) = next {
+            next = self.dataflow.next_outputs();
+            // The last outputs carry the final flag, which clients wait for without asking for an empty response.
+            if next.is_none() && self.dataflow.is_over() {
+                return self.respond(values).map(Some);
+            }
             let receipt = Arc::new(values.iter().flatten().map(|value| Arc::clone(&value.origin)).collect::<Vec<_>>());
             let response = self.respond(values)?;
             if let Some(response_sink) = self.caller.response_sink.as_mut().filter(|_| !response.is_empty()) {
@@ -370,6 +376,9 @@ impl EnsembleRun {
             merge(&mut parameters, origin.parameters.0.iter());
             parameters.set_truncated_rows(&self.truncated);
         }
+        if share.iter().any(Option::is_some) {
+            self.add_sequence_parameters(&mut parameters);
+        }
         // The cache stores only tensors, so a response with parameters is not cached.
         if let Some((key, _)) = self.cache_miss.filter(|_| parameters.is_empty())
             && let Some(engine) = self.ensemble.engine.upgrade()
@@ -377,6 +386,23 @@ impl EnsembleRun {
             engine.shared.cache.insert(key, &self.request, &share);
         }
         Ok(Response { parameters, ..respond(plan, &self.request, share)? })
+    }
+
+    /// Tells a client which request of which sequence a response is for, unless a step has.
+    fn add_sequence_parameters(&self, parameters: &mut Parameters) {
+        let RequestContext { sequence: Some(id), nesting: 1, starts_sequence, ends_sequence, .. } =
+            &self.request.context
+        else {
+            return;
+        };
+        let id = match id {
+            SequenceId::Number(number) => Parameter::Integer((*number).into()),
+            SequenceId::Text(text) => Parameter::Text(text.to_string()),
+        };
+        let values = [id, Parameter::Bool(*starts_sequence), Parameter::Bool(*ends_sequence)];
+        let mut own = Parameters(SEQUENCE_KEYS.map(String::from).into_iter().zip(values).collect());
+        merge(&mut own, parameters.0.iter());
+        *parameters = own;
     }
 
     fn reply(self, outcome: Result<Response>) {

@@ -104,12 +104,15 @@ fn place_inputs(plan: &ModelPlan, inputs: Vec<(String, Tensor)>) -> Result<Vec<O
     let required = || plan.inputs.iter().zip(&placed).filter(|(input, _)| !input.optional && !input.tensor.is_hidden);
     if required().any(|(_, tensor)| tensor.is_none()) {
         let missing = names(required().filter(|(_, tensor)| tensor.is_none()).map(|(input, _)| &input.tensor));
+        let got = names(
+            plan.inputs.iter().zip(&placed).filter(|(_, tensor)| tensor.is_some()).map(|(input, _)| &input.tensor),
+        );
         let expected = match (required().count(), plan.visible_inputs().count()) {
             (least, most) if least == most => format!("{most} inputs"),
             (least, most) => format!("number of inputs between {least} and {most}"),
         };
         return Err(Error::invalid(format!(
-            "expected {expected} but got {given} inputs for model '{model}'; missing required input(s) {missing}"
+            "expected {expected} but got {given} inputs for model '{model}'. Got input(s) {got}, but missing required input(s) {missing}. Please provide all required input(s)."
         )));
     }
     Ok(placed)
