@@ -17,10 +17,10 @@ class Tensor:
 
     def __init__(self, name: str, numpy_array: Array) -> None:
         name = text(name)
-        if not name:
-            raise TritonModelException("Tensor name cannot be an empty string.")
         if not isinstance(numpy_array, np.ndarray):
             raise TypeError(f"tensor '{name}' needs a NumPy array, got {type(numpy_array).__name__}")
+        if not name:
+            raise TritonModelException("Tensor name cannot be an empty string.")
         datatype = datatype_of(numpy_array.dtype)
         if datatype is None:
             raise TritonModelException(f"tensor '{name}' has NumPy's type {numpy_array.dtype}, which cannot be served")
@@ -73,7 +73,9 @@ def list_tensors(tensors: Iterable[Tensor], role: str) -> list[Tensor]:
     listed = list(tensors)
     for tensor in listed:
         if not isinstance(tensor, Tensor):
-            raise TypeError(f"{role} must hold only pb_utils.Tensor, got {type(tensor).__name__}")
+            # Triton's types, which models catch.
+            error = TritonModelException if tensor is None else TypeError
+            raise error(f"{role} must hold only pb_utils.Tensor, got {type(tensor).__name__}")
     return listed
 
 

@@ -73,9 +73,9 @@ describe('a config that disagrees with the model', () => {
   });
 
   test('what would change answers is refused, and what merely has no effect is named', async () => {
-    expect(await diagnose(echo('m', { config: 'sequence_batching { iterative_sequence: true }' }))).toMatchObject([
-      { severity: 'error', code: 'unsupported' },
-    ]);
+    expect(
+      await diagnose(echo('m', { config: 'model_repository_agents { agents { name: "checksum" } }' })),
+    ).toMatchObject([{ severity: 'error', code: 'unsupported' }]);
     expect(
       await diagnose(echo('m', { config: `response_cache { enable: true } ${parameter('mine', 1)}` })),
     ).toMatchObject([
