@@ -223,7 +223,7 @@ pub(crate) fn raw_request(plan: &ModelPlan, body: Bytes) -> Result<Request> {
     };
     if dims.iter().filter(|dim| dim.is_none()).count() > 1 {
         return Err(Error::invalid(format!(
-            "a raw request cannot go to model '{}': input '{name}' has several variable dimensions; give its shape in JSON",
+            "The shape of the raw input '{name}' can not be deduced because there are more than one variable-sized dimension in model '{}'; give its shape in JSON",
             plan.name
         )));
     }
