@@ -2,7 +2,6 @@ from __future__ import annotations
 
 from enum import IntEnum
 
-
 # As in crates/status/src/lib.rs.
 MODEL_ERROR = "model-error"
 

@@ -16,6 +16,7 @@ from .channel import DESCRIPTOR, Channel, Message
 from .errors import TritonError, TritonModelException, pack_error
 from .instance import instance
 from .link import ServerConnection, link
+from .logger import Logger
 from .payload import Buffer, Payload
 
 NOT_SERVING = "BLS is only supported during the 'execute' function."
@@ -61,9 +62,14 @@ def deliver_replies(channel: Channel, connection: ServerConnection) -> None:
 
 
 def accept(entrance: Channel) -> None:
-    with contextlib.suppress(EOFError):
-        while True:
+    while True:
+        try:
             threading.Thread(target=RelayedFork(entrance.receive_channel()).run, daemon=True).start()
+        except EOFError:
+            return
+        except (OSError, RuntimeError) as error:
+            # The fork finds its socket closed, and exits.
+            Logger.log_error(f"a process that the model forked cannot call other models: {error}")
 
 
 class RelayedFork:

@@ -78,11 +78,13 @@ class ModelRunner:
                 future.add_done_callback(self._running.discard)
                 return result
             responses = self._check_returned(requests, returned if type(returned) is list else self._resolve(returned))
-            reschedule(requests, responses)
+            cancelled = reschedule(requests, responses)
             for request, response in zip(requests, responses):
                 packed = response and request.get_response_sender()._pack_returned(response, result.payload)
                 if packed:
                     result.responses.append(packed)
+            if cancelled:
+                self._resolve(self._object.execute(cancelled))
         except BaseException as error:
             fail(requests, error)
         return result
@@ -102,7 +104,9 @@ class ModelRunner:
 
     async def _finish(self, execution: Coroutine[Any, Any, Any], requests: list[InferenceRequest]) -> None:
         try:
-            reschedule(requests, self._check_returned(requests, await execution))
+            cancelled = reschedule(requests, self._check_returned(requests, await execution))
+            if cancelled:
+                await self._object.execute(cancelled)
         except BaseException as error:
             fail(requests, error)
 
@@ -149,14 +153,15 @@ async def capture(work: Coroutine[Any, Any, Any]) -> tuple[Any, BaseException | 
         return None, error
 
 
-def reschedule(requests: list[InferenceRequest], responses: list[InferenceResponse | None]) -> None:
-    """Gives back the requests that the model wants to run again."""
+def reschedule(requests: list[InferenceRequest], responses: list[InferenceResponse | None]) -> list[InferenceRequest]:
+    """Gives back the requests that the model wants to run again.
+    Returns those that were cancelled meanwhile, which it must see once more to free their state.
+    """
     if any(request._is_rescheduled and response for request, response in zip(requests, responses)):
         # Triton's words, misspelling included.
         raise TritonModelException("Expected a None object in the execute function return list for reschduled request")
-    for request in requests:
-        if request._is_rescheduled:
-            request.get_response_sender()._reschedule()
+    ended = [it for it in requests if it._is_rescheduled and not it.get_response_sender()._reschedule()]
+    return [request for request in ended if request.is_cancelled()]
 
 
 def fail(requests: list[InferenceRequest], error: BaseException) -> None:

@@ -145,12 +145,14 @@ class InferenceResponseSender:
             self._is_closed = True
             self._wake_senders()
 
-    def _reschedule(self) -> None:
-        """Gives the request back to the server, unless it has ended. It comes again with another sender."""
+    def _reschedule(self) -> bool:
+        """Gives the request back to the server, and it comes again with another sender. False if it has ended."""
         with self._lock:
-            if not self._has_ended:
-                link.send({"type": "reschedule", "id": self._request})
+            if self._has_ended:
+                return False
+            link.send({"type": "reschedule", "id": self._request})
             self._is_closed = self._has_ended = True
+            return True
 
     def _wake_senders(self) -> None:
         if self._changed:

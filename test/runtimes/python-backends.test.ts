@@ -84,6 +84,27 @@ describe('an iterative sequence', () => {
     await expect.poll(() => collect(server.stream('m', row(2))), PATIENTLY).toEqual([1, 1]);
   });
 
+  test('shows the model that a caller has left, and counts each step as a batch', async () => {
+    const body = `
+      open = set()
+      def execute(self, requests):
+          [request] = requests
+          if request.is_cancelled():
+              return self.open.discard(request.correlation_id())
+          if x(request)[0] == 0:
+              return request.get_response_sender().send(y(len(self.open)), FINAL)
+          self.open.add(request.correlation_id())
+          request.get_response_sender().send(y(0))
+          time.sleep(0.05)
+          request.set_release_flags(pb.TRITONSERVER_REQUEST_RELEASE_RESCHEDULE)`;
+    const { server, stats } = await serve(pythonModel('m', body, DECOUPLED + iterative(0)));
+    const endless = server.stream('m', vector(1));
+    for (let step = 0; step < 4; step++) await endless.next();
+    await endless.return();
+    expect(await collect(server.stream('m', vector(0)))).toEqual([0]);
+    expect((await stats('m')).execution_count).toBeGreaterThanOrEqual(4);
+  });
+
   const SECOND_TIME = `
     def execute(self, requests):
         [request] = requests
@@ -93,7 +114,9 @@ describe('an iterative sequence', () => {
         return [y(*x(request))]`;
 
   test('may answer only once, after its last step', async () => {
-    const { server } = await serve(pythonModel('m', SECOND_TIME, X_TO_Y + iterative(0)));
+    const warmup =
+      'model_warmup { name: "w" inputs { key: "x" value { data_type: TYPE_FP32 dims: 1 zero_data: true } } inputs { key: "START" value { data_type: TYPE_INT32 dims: 1 zero_data: true } } }';
+    const { server } = await serve(pythonModel('m', SECOND_TIME, X_TO_Y + iterative(0) + warmup));
     expect(await run(server, 'm', 7)).toEqual([7]);
     await expect(server.infer('m', vector(-1))).rejects.toThrow('Expected a None object');
     expect(await run(server, 'm', 8)).toEqual([8]);

@@ -33,7 +33,7 @@ impl HeaderPattern {
 pub struct ForwardedHeaders(Vec<(String, String)>);
 
 impl ForwardedHeaders {
-    /// Each header replaces the parameter of its name, so that a body cannot override what a gateway has set.
+    /// Each header replaces the parameter of its name, so that a body cannot override a header that a gateway has set.
     pub fn add_to(self, RequestContext { parameters, .. }: &mut RequestContext) -> Result<()> {
         for (name, value) in self.0 {
             if RESERVED.contains(&name.as_str()) || name.starts_with("triton_") {

@@ -15,7 +15,7 @@ use crate::execution::batch::{respond, wanted_outputs};
 use crate::execution::batch_runner::build_response;
 use crate::request::job::{InferenceJob, OVERHEAD_BYTES, StreamProgress, ValidRequest};
 use crate::scheduling::queue::{InstanceSlot, ModelQueue};
-use crate::{ModelPlan, ResponseReservation};
+use crate::{ModelPlan, ModelVersionStats, ResponseReservation};
 
 /// Passes `jobs` to `handler`, and returns when it can take more.
 pub(crate) fn run(
@@ -62,6 +62,19 @@ struct SharedBatchStartInfo {
     started: Instant,
     rows: usize,
     is_counted: AtomicBool,
+}
+
+impl SharedBatchStartInfo {
+    fn timings_since(&self, started: Instant) -> ExecutionTimings {
+        let (input, output) = (Duration::ZERO, Duration::ZERO);
+        ExecutionTimings { queued: started, started, input, infer: started.elapsed(), output, batch_rows: self.rows }
+    }
+
+    fn count_once(&self, stats: &mut ModelVersionStats) {
+        if !self.is_counted.swap(true, Relaxed) {
+            stats.record_batch(&self.timings_since(self.started));
+        }
+    }
 }
 
 /// Receives the responses of one running task, and passes them to its caller.
@@ -120,15 +133,7 @@ impl ResponseRecipient for TaskResponseForwarder {
 
     fn finish(self: Box<Self>, outcome: Result<TaskResponse>) {
         let Self { queue, batch, mut job } = *self;
-        let SharedBatchStartInfo { started, rows: batch_rows, ref is_counted } = *batch;
-        let run = ExecutionTimings {
-            queued: started,
-            started,
-            input: Duration::ZERO,
-            infer: started.elapsed(),
-            output: Duration::ZERO,
-            batch_rows,
-        };
+        let run = batch.timings_since(job.first_started.unwrap_or(batch.started));
         match outcome {
             _ if job.is_filler => {}
             Err(error) => queue.fail(job, error),
@@ -137,9 +142,7 @@ impl ResponseRecipient for TaskResponseForwarder {
                 let (mut times, outcome) = build_response(&queue, &mut job, share, parameters, run);
                 times.first = job.stream.as_ref().map(|stream| stream.first_response);
                 let mut stats = queue.stats.lock();
-                if !is_counted.swap(true, Relaxed) {
-                    stats.record_batch(&run);
-                }
+                batch.count_once(&mut stats);
                 job.request.count(&mut stats, times, &outcome);
                 drop(stats);
                 queue.reply(job, outcome);
@@ -159,8 +162,10 @@ impl ResponseRecipient for TaskResponseForwarder {
         self.queue.close_task();
     }
 
-    fn reschedule(self: Box<Self>) {
+    fn reschedule(mut self: Box<Self>) {
         if !self.job.is_filler {
+            self.job.first_started.get_or_insert(self.batch.started);
+            self.batch.count_once(&mut self.queue.stats.lock());
             self.queue.reschedule(self.job);
         }
         self.queue.close_task();

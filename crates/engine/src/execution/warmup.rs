@@ -85,6 +85,11 @@ impl WarmupSample {
 struct WarmupRecipient(mpsc::Sender<Result<TaskResponse>>);
 
 impl ResponseRecipient for WarmupRecipient {
+    /// One step of an iterative sequence has warmed the model.
+    fn reschedule(self: Box<Self>) {
+        self.finish(Ok(TaskResponse::default()));
+    }
+
     fn send(&mut self, _: TaskResponse, _: Option<ResponseReceipt>) -> Result<()> {
         Ok(())
     }

@@ -67,8 +67,7 @@ impl CallerContext {
         drop(self.reservation);
         // The cancel hooks are removed, since some front ends cancel every request as they drop it.
         if !self.shares_cancel_token {
-            let hooks = mem::take(&mut self.cancel_token.0.lock().hooks);
-            drop(hooks);
+            self.cancel_token.clear_hooks();
         }
         (self.responder)(outcome);
     }
@@ -90,6 +89,11 @@ impl CancelToken {
     pub fn cancel(&self) {
         let state = mem::replace(&mut *self.0.lock(), CancelTokenState { is_cancelled: true, hooks: Vec::new() });
         state.hooks.into_iter().for_each(|hook| hook());
+    }
+
+    pub(crate) fn clear_hooks(&self) {
+        let hooks = mem::take(&mut self.0.lock().hooks);
+        drop(hooks);
     }
 
     pub(crate) fn is_cancelled(&self) -> bool {

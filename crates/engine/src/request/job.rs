@@ -146,6 +146,8 @@ pub(crate) struct InferenceJob {
     pub(crate) is_filler: bool,
     /// Set once a decoupled model has streamed a response. It lasts across rescheduling.
     pub(crate) stream: Option<StreamProgress>,
+    /// When a request that has been rescheduled first ran, which is when its wait in the queue ended.
+    pub(crate) first_started: Option<Instant>,
 }
 
 pub(crate) struct StreamProgress {
@@ -168,6 +170,7 @@ impl InferenceJob {
             next_state: None,
             is_filler: false,
             stream: None,
+            first_started: None,
         }
     }
 

@@ -202,7 +202,8 @@ impl BatchScheduler {
     }
 
     pub(crate) fn reschedule(&mut self, mut job: InferenceJob) {
-        if let (DynamicOrSequenceBatcher::Sequences(sequences), Some(slot)) = (&mut self.batcher, job.slot.take()) {
+        let slot = job.slot.take().expect("a sequence's request runs in a slot");
+        if let DynamicOrSequenceBatcher::Sequences(sequences) = &mut self.batcher {
             sequences.reschedule(Instant::now(), slot, job);
         }
     }

@@ -56,8 +56,8 @@ pub struct ImplicitStatePlan {
 
 /// Checks a request's sequence id. One to an iterative model is given an id if it has none.
 pub(crate) fn validate(plan: &ModelPlan, sequence: &SequencePlan, request: &mut ValidRequest) -> Result<()> {
-    // Far above the ids that callers count up to, and with low bits that suit a 32-bit control input.
-    static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 62 | 1);
+    // Far above the ids that callers count up to, in the 32 bits of a narrow control input too.
+    static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 62 | 1 << 30);
     let wanted = sequence.id_input.map(|input| plan.inputs[input].tensor.datatype);
     if sequence.is_iterative && request.context.sequence.is_none() {
         let id = NEXT_ID.fetch_add(1, Relaxed);
