@@ -231,17 +231,21 @@ describe('commands', () => {
   test('inspect and init go by the contents, and the entry serves', async () => {
     const cwd = folder({ 'churn.bin': file('multiclass.txt') });
     expect((await nereid(cwd, 'inspect', 'churn.bin')).output).toMatch(/a LightGBM model.*\[-1, 6\].*\[-1, 3\]/s);
-    const { code, output } = await nereid(
-      cwd,
-      'init',
-      'churn.bin',
-      '--model-repository=models',
-      '--max-batch-size=256',
-    );
+    const { code, output } = await nereid(cwd, 'init', 'churn.bin', '--model-repository=models');
     expect(code, output).toBe(0);
     const { server } = await serve(join(cwd, 'models'));
     const { values } = await predict(server, { model: 'churn' });
     expect(largestDifference(values, answers['multiclass.txt'].scores)).toBeLessThan(TOLERANCE);
+  });
+
+  test('a model that stopped early gets a warning, whose fix gives the answers of its best rounds', async () => {
+    expect(await diagnose(fil('stopped.ubj'))).toMatchObject([
+      { severity: 'warning', fix: expect.stringContaining('best_iteration') },
+    ]);
+    const { server } = await serve(fil('best-rounds.json'));
+    expect(server.models[0].diagnostics).toEqual([]);
+    const { values } = await predict(server);
+    expect(largestDifference(values, answers['best-rounds.json'].scores)).toBeLessThan(TOLERANCE);
   });
 
   test('doctor names the runtime', async () => {

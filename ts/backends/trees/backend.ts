@@ -1,3 +1,5 @@
+import { createReadStream } from 'node:fs';
+import { buffer } from 'node:stream/consumers';
 import type { DiagnosticCollector } from '../../base/diagnostic.js';
 import { at, type ModelConfig } from '../../config/schema.js';
 import type { BackendOptions } from '../../native/addon.js';
@@ -22,7 +24,7 @@ export function isTreeFormat(kind: string): kind is TreeFormat {
 }
 
 /** Rows are small, and callers send tables of them. */
-const DEFAULT_MAX_BATCH_SIZE = 32_768;
+export const TREES_MAX_BATCH_SIZE = 32_768;
 
 const MODEL_TYPES = MODEL_FILES.flatMap(({ modelType }) => modelType ?? []);
 
@@ -56,9 +58,9 @@ export const trees: Backend = {
     if (config.max_batch_size === 0 && config.input[0]?.dims.length === 2) addRowAxis(config);
   },
 
-  configure({ engine, config, parameters, modelSettings }) {
+  configure({ engine, config, parameters, modelSettings, report }) {
     if (parameters.text('default-max-batch-size') === undefined)
-      modelSettings.defaultMaxBatchSize = DEFAULT_MAX_BATCH_SIZE;
+      modelSettings.defaultMaxBatchSize = TREES_MAX_BATCH_SIZE;
     parameters.read('model_type', `one of ${MODEL_TYPES.join(', ')}`, (text) => MODEL_TYPES.find((is) => is === text));
     for (const key of TUNING_PARAMETERS) parameters.text(key);
     const threads = parameters.read('cpu_nthread', 'a number of threads, or -1', (text) =>
@@ -73,9 +75,11 @@ export const trees: Backend = {
       explains: config.output.some(({ name }) => name === 'treeshap_output'),
       ...(threads && threads > 0 && { threads }),
     };
-    return async ({ source, files: [file] }) => ({
-      model: await engine.runtimes.open('fil', source, { ...options, format: file?.inspection.kind ?? 'unknown' }),
-    });
+    return async ({ source, files: [file] }) => {
+      if (file) await warnOfEarlyStopping(file.path, report);
+      const format = file?.inspection.kind ?? 'unknown';
+      return { model: await engine.runtimes.open('fil', source, { ...options, format }) };
+    };
   },
 
   explain: explainTreeFailure,
@@ -84,7 +88,9 @@ export const trees: Backend = {
 /** The fix for an error of Treelite's readers. */
 export function explainTreeFailure(message: string): string {
   // The two keys are those of XGBoost's gblinear.
-  if (/linear|gbtree|key "(boosted_rounds|weights)"|Unrecognized .*objective/i.test(message)) {
+  // Later lines quote the file.
+  const [cause = ''] = message.split('\n');
+  if (/linear|gbtree|key "(boosted_rounds|weights)"|Unrecognized .*objective/i.test(cause)) {
     return 'Treelite cannot run this kind of model; serve it from a Python model, or convert it to ONNX';
   }
   if (/key .* is not recognized/.test(message)) {
@@ -94,6 +100,14 @@ export function explainTreeFailure(message: string): string {
     return 'make the checkpoint again from the trained model, with Treelite 4';
   }
   return 'save it again with `save_model`, and check that the whole file was copied';
+}
+
+/** XGBoost's own classes disagree on which trees such a model has. Its attributes come first in the file. */
+async function warnOfEarlyStopping(file: string, report: DiagnosticCollector): Promise<void> {
+  if (!(await buffer(createReadStream(file, { end: 4096 }))).includes('best_iteration')) return;
+  const problem =
+    "this model stopped early, and all its trees are served, where XGBoost's scikit-learn classes use only the best rounds";
+  report.warning('ignored', { file }, problem, 'for their answers, save `booster[: booster.best_iteration + 1]`');
 }
 
 /** Treelite has no GPU code, and FIL's configs usually ask for a GPU. */

@@ -5,6 +5,7 @@ import { basename, dirname, join, parse, relative, resolve } from 'node:path';
 import type { ServerContext } from '../../backends/context.js';
 import { findProblem, servedName } from '../../backends/formats.js';
 import { checkOnnx, inspectFile } from '../../backends/model-file.js';
+import { TREES_MAX_BATCH_SIZE } from '../../backends/trees/backend.js';
 import { type Diagnostic, DiagnosticCollector } from '../../base/diagnostic.js';
 import { invalid, LoadError, NereidError } from '../../base/errors.js';
 import { kindOf } from '../../base/files.js';
@@ -136,7 +137,8 @@ async function tryConfig(
   context: ServerContext,
 ): Promise<{ config?: ModelConfig; diagnostics: Diagnostic[] }> {
   await writeFile(join(path, 'config.pbtxt'), text);
-  const backendConfig = { '*': { 'default-max-batch-size': String(DEFAULT_MAX_BATCH_SIZE) } };
+  const sized = (size: number) => ({ 'default-max-batch-size': String(size) });
+  const backendConfig = { '*': sized(DEFAULT_MAX_BATCH_SIZE), fil: sized(TREES_MAX_BATCH_SIZE) };
   const manager = new ModelManager({ ...context, settings: { ...context.settings, backendConfig } });
   const withFinalPaths = (diagnostics: readonly Diagnostic[]) =>
     diagnostics.map((it) =>
