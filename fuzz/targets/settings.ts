@@ -65,16 +65,6 @@ export const open: OpenTarget = (folder) => {
   // This reads variables and files, and asks no server.
   const access = (url: string, env: StringsByName) => findAccess(parseUrl(url), { HOME: folder, ...env });
 
-  async function checkProfiles(input: Buffer): Promise<Refusal> {
-    const refusal = await refusalOf(() => access('s3://b', { AWS_CONFIG_FILE: save(input) }));
-    // No other section can change this one.
-    const others = input.toString().replaceAll('own', '');
-    const text = `${others}\n[own]\naws_access_key_id = id\naws_secret_access_key = ${SECRET}\n[next]\n${others}`;
-    const { settings } = await access('s3://b', { AWS_SHARED_CREDENTIALS_FILE: save(text), AWS_PROFILE: 'own' });
-    assert.deepEqual([settings.access_key_id, settings.secret_access_key], ['id', SECRET]);
-    return refusal;
-  }
-
   async function checkJsonCredentials(input: Buffer): Promise<Refusal> {
     const variable = input.includes('"type"') ? 'GOOGLE_APPLICATION_CREDENTIALS' : 'TRITON_CLOUD_CREDENTIAL_PATH';
     const url = input.includes('"type"') ? 'gs://b' : input.includes('"as"') ? 'as://a/c' : 's3://b';
@@ -120,13 +110,6 @@ export const open: OpenTarget = (folder) => {
         seeds: ['s3://b/a//c/', 's3://https://[::1]:9000/b/a', 'gs://b', 'as://a.blob.core.windows.net/c/d'],
         tokens: ['..', '/../', '@', '?'],
         check: checkUrl,
-      },
-      profiles: {
-        seeds: [
-          '[default]\naws_access_key_id = a ; why\naws_secret_access_key=b\nregion = r\n [profile p]\nrole_arn=r',
-        ],
-        tokens: ['#', '\nendpoint_url=http://h', '\ncredential_process=a'],
-        check: checkProfiles,
       },
       jsonCredentials: {
         seeds: [

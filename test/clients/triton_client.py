@@ -146,6 +146,7 @@ async def control(client):
 
     await done(client.load_model("iris", config=json.dumps({"backend": "onnxruntime", "max_batch_size": 2})))
     assert "must be <= 2" in (await refusal(lambda: client.infer("iris", tensor("measurements", flowers))))[1]
+    await done(client.unload_model("iris"))
     await done(client.load_model("iris"))
     files = {"file:4/model.onnx": Path("model_repository/iris/1/model.onnx").read_bytes()}
     await done(client.load_model("sent", config='{"backend": "onnxruntime"}', files=files))

@@ -7,10 +7,10 @@ import { succeed } from '../support/process.js';
 import { folder } from '../support/repository.js';
 
 /**
- * Left out: `jpeg` and `rerank`, which export real models, `queries`, which repeats the work of `ingest`, and `triton`,
- * which needs h2load.
+ * Left out: `jpeg` and `rerank`, which export real models, `queries`, which repeats the work of `ingest`, `triton`,
+ * which needs h2load, and `generation`, which needs llama-server and idle cores.
  */
-const BENCH = [process.execPath, 'dist/benches/main.js', '--only=^(?!jpeg|rerank|queries|triton)'];
+const BENCH = [process.execPath, 'dist/benches/main.js', '--only=^(?!jpeg|rerank|queries|triton|generation)'];
 
 test('each cheap suite runs, checks replies in every row, and writes JSON and a plot', async () => {
   const [json, plot] = [join(folder(), 'results.json'), join(folder(), 'latency.svg')];

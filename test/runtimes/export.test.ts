@@ -14,10 +14,14 @@ test('a saved sentence-transformer gives its own embeddings, in shared batches',
   const { outputs } = await server.infer('embedder', INPUTS);
   expect(largestDifference([...outputs.embedding.data], expected.embeddings.flat())).toBeLessThan(1e-5);
 
-  const before = await stats('embedder-onnx');
   const one = (text: string) => server.infer('embedder', { inputs: { text: { data: [text], shape: [1, 1] } } });
-  await Promise.all(Array.from({ length: 64 }, (_, index) => one(TEXTS[index % 3])));
-  expect((await stats('embedder-onnx')).execution_count - before.execution_count).toBeLessThan(64);
+  const batchesOf64 = async () => {
+    const before = await stats('embedder-onnx');
+    await Promise.all(Array.from({ length: 64 }, (_, index) => one(TEXTS[index % 3])));
+    return (await stats('embedder-onnx')).execution_count - before.execution_count;
+  };
+  // On a busy machine, each request may have run before the next arrives.
+  await expect.poll(batchesOf64, { timeout: 60_000 }).toBeLessThan(64);
 });
 
 test('a pickle that would run code is refused', async () => {

@@ -89,8 +89,8 @@ describe('the prompt', () => {
     );
   });
 
-  test('a template that does not parse is reported at the load', async () => {
-    const found = await diagnose({ 'llm/1/model.js': SCRIPTED, 'llm/1/chat_template.jinja': '{% if %}' });
+  test.each(['{% if %}', '\n'])('the template %j is reported at the load', async (template) => {
+    const found = await diagnose({ 'llm/1/model.js': SCRIPTED, 'llm/1/chat_template.jinja': template });
     expect(found).toContainEqual(expect.objectContaining({ severity: 'warning', code: 'chat-template' }));
   });
 });

@@ -52,7 +52,7 @@ export async function readChatSettings(
   const settings = gguf
     ? fromGguf(gguf)
     : fromTokenizer(await read('tokenizer_config.json', JSON.parse), await read('tokenizer.json', JSON.parse));
-  const ownFile = await read('chat_template.jinja', (text) => text.replaceAll('\r\n', '\n'));
+  const ownFile = await read('chat_template.jinja', readTemplate);
   const chosen = ownFile === undefined ? settings : { ...settings, template: ownFile, toolTemplate: undefined };
   try {
     if (chosen.template) new Template(chosen.template).render({ ...chosen.variables, ...SAMPLE });
@@ -61,6 +61,11 @@ export async function readChatSettings(
     report.warning('chat-template', undefined, problem, 'put a corrected chat_template.jinja in its version folder');
   }
   return chosen;
+}
+
+function readTemplate(text: string): string {
+  if (!text.trim()) throw new Error('it is empty');
+  return text.replaceAll('\r\n', '\n');
 }
 
 function fromGguf({ texts, numbers, specialTokens }: GgufInspection): ChatSettings {

@@ -155,8 +155,7 @@ fn each_response_of_a_decoupled_step_runs_the_next_step_in_order() {
     assert_eq!(next(&client.streamed), [20]);
     client.expect_no_reply_yet();
     each.expect_batch(&[3]).finish(&[30]);
-    assert_eq!(next(&client.streamed), [30]);
-    assert!(client.response().is_empty());
+    assert_eq!(client.response(), [30]);
 }
 
 #[test]
