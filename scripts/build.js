@@ -89,11 +89,12 @@ step('native/build.stamp', ['Cargo.toml', 'Cargo.lock', 'crates', 'proto', 'pack
 
 step(
   'dist/build.stamp',
-  ['ts', 'benches', 'test/gpu', 'proto', 'scripts', 'tsconfig.json', 'native/build.stamp'],
+  ['ts', 'console', 'benches', 'test/gpu', 'proto', 'scripts', 'tsconfig.json', 'native/build.stamp'],
   () => {
     rmSync('dist', { recursive: true, force: true });
     run('tsx', 'scripts/generate-schema.ts');
     run('tsc');
     run('tsx', 'scripts/bundle-entries.ts');
+    run('tsx', 'scripts/build-console.ts');
   },
 );

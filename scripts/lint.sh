@@ -23,6 +23,7 @@ cargo clippy --manifest-path fuzz/Cargo.toml --target-dir "${CARGO_TARGET_DIR:-t
 
 node scripts/build.js
 tsc --noEmit
+tsc --project console
 tsc --project scripts
 tsc --project examples
 tsc --project fuzz

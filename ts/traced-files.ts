@@ -12,6 +12,7 @@ const require = createRequire(import.meta.url);
 export function tracedFiles(): void {
   const root = dirname(require.resolve('nereid-server/package.json'));
   join(root, 'native');
+  join(root, 'dist/console');
   join(root, 'python');
   join(root, 'crates/backend-llama/bridge');
   join(root, 'crates/backend-tensorrt/bridge');

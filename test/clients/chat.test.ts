@@ -7,7 +7,7 @@ import { smolRepository, user, WEATHER } from '../support/chat.js';
 import { python } from '../support/python.js';
 import { serve } from '../support/repository.js';
 
-const load = createRequire(`${execFileSync('scripts/install-sdks.sh', { encoding: 'utf8' }).trim()}/`);
+const load = createRequire(`${execFileSync('scripts/install-js-packages.sh', ['sdks'], { encoding: 'utf8' }).trim()}/`);
 const { z } = load('zod');
 
 const QUESTION = 'What is the capital of France?';

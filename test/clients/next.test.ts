@@ -37,7 +37,9 @@ const SCRIPTS = {
 
 /** Lays out the packages as `npm install` does, without a registry. */
 async function install(modules: string): Promise<void> {
-  cpSync(join((await succeed(['scripts/install-next.sh'])).trim(), 'node_modules'), modules, { recursive: true });
+  cpSync(join((await succeed(['scripts/install-js-packages.sh', 'web-frameworks'])).trim(), 'node_modules'), modules, {
+    recursive: true,
+  });
   const { packages } = JSON.parse(readFileSync(join(ROOT, 'package-lock.json'), 'utf8'));
   for (const [path, { dev }] of Object.entries(packages)) {
     if (path && !dev && existsSync(join(ROOT, path)))

@@ -6,7 +6,7 @@ import { expect, test } from 'vitest';
 import { serve } from '../support/repository.js';
 import { TASK_MODELS } from '../support/tasks.js';
 
-const load = createRequire(`${execFileSync('scripts/install-sdks.sh', { encoding: 'utf8' }).trim()}/`);
+const load = createRequire(`${execFileSync('scripts/install-js-packages.sh', ['sdks'], { encoding: 'utf8' }).trim()}/`);
 
 const KEY = 'k'.repeat(32);
 const TEXTS = ['bad', 'good good', 'good'];

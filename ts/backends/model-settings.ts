@@ -5,6 +5,7 @@ import type { DiagnosticCollector } from '../base/diagnostic.js';
 import type { ParameterReader } from '../config/parameters.js';
 import { at, type ModelConfig } from '../config/schema.js';
 import type { Signature } from '../config/signature.js';
+import { TRAFFIC } from '../config/traffic.js';
 import { readGraphBytes } from './cuda-graphs.js';
 import { type IsolationSettings, readIsolation } from './isolation/settings.js';
 import { type PaddingSettings, readPadding } from './padding-settings.js';
@@ -42,6 +43,8 @@ export function readSettings(
   const fixedBatch = parameters.read('nereid.fixed_batch', 'true, false or a batch size', (text) =>
     /^[1-9]\d{0,5}$/.test(text) ? Number(text) : parseBoolean(text),
   );
+  // The shares are read with the versions, before any backend is known.
+  parameters.text(TRAFFIC);
   const defaultMaxBatchSize = parameters.integer('default-max-batch-size', 2 ** 31 - 1);
   return {
     batching: batching ?? 'auto',

@@ -34,14 +34,20 @@ export function renderDiagnostic(diagnostic: Diagnostic): string {
   return paintDiagnostic(diagnostic, (_, text) => text);
 }
 
+/** The line that a diagnostic points at, with the carets that go under it. */
+export function sourceExcerpt(diagnostic: Diagnostic): ReturnType<typeof excerpt> | undefined {
+  const source = SOURCES.get(diagnostic);
+  return source && diagnostic.line && diagnostic.column ? excerpt(source, diagnostic.column) : undefined;
+}
+
 export function paintDiagnostic(diagnostic: Diagnostic, paint: TextStyler): string {
   const { severity, code, message, fix, file, line, column } = diagnostic;
   const [headline, ...details] = message.split('\n');
   const lines = [`${paint(severity, `${severity}:`)} ${headline} ${paint('faint', `[${code}]`)}`, ...details];
   if (file !== null) lines.push(` ${paint('faint', '-->')} ${[file, line, column].filter(Boolean).join(':')}`);
-  const source = SOURCES.get(diagnostic);
-  if (source && line && column) {
-    const { text, marks } = excerpt(source, column);
+  const source = sourceExcerpt(diagnostic);
+  if (source) {
+    const { text, marks } = source;
     const gutter = (label: string) => paint('faint', `${label.padStart(String(line).length + 1)} |`);
     lines.push(`${gutter(String(line))} ${text}`, `${gutter('')} ${paint(severity, marks)}`);
   }

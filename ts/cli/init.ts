@@ -10,9 +10,11 @@ import { resolveOptions } from '../options/options.js';
 import { repositoryToWrite } from '../repository/staging.js';
 import { withEngine } from '../server/create.js';
 import { type AddModelRequest, addModel } from '../tools/init/add-model.js';
+import { addVersion } from '../tools/init/add-version.js';
 import { parseRepositoryCommand } from './flags.js';
+import { describeNewVersion, NEW_VERSION_FLAGS, type NewVersionFlags, readNewVersionShare } from './new-version.js';
 
-type InitFlags = Pick<AddModelRequest, 'name' | 'maxBatchSize' | 'input' | 'output'>;
+type InitFlags = Pick<AddModelRequest, 'name' | 'maxBatchSize' | 'input' | 'output'> & NewVersionFlags;
 
 export const TENSOR = convert(
   form(
@@ -45,6 +47,7 @@ const FLAGS = [
   flag('output', TENSOR, 'Likewise. Both leave out the batch axis.', (state: InitFlags, tensor) =>
     state.output.push(create('ModelOutput', tensor)),
   ),
+  ...NEW_VERSION_FLAGS,
 ];
 
 export const INIT_HELP = `Usage: nereid init MODEL_FILE [--model-repository=PATH] [FLAGS]
@@ -68,10 +71,13 @@ export async function init(args: readonly string[]): Promise<number> {
   if (file === undefined || stray !== undefined || another !== undefined)
     throw invalid('name one model file, as in `nereid init resnet.onnx --model-repository=models`');
 
-  const { folder, diagnostics, fixedRows } = await withEngine(settings, async (engine) =>
-    addModel({ ...state, file, repository }, await createContext(engine, settings)),
-  );
-  for (const diagnostic of diagnostics.filter(({ code }) => code !== 'ignored')) {
+  const request = { ...state, file, repository };
+  const share = readNewVersionShare(state);
+  const added = await withEngine(settings, async (engine) => {
+    const context = await createContext(engine, settings);
+    return share === undefined ? addModel(request, context) : addVersion(request, share, context);
+  });
+  for (const diagnostic of added.diagnostics.filter(({ code }) => code !== 'ignored')) {
     const isMachineProblem = diagnostic.severity === 'error';
     console.error(
       renderDiagnostic(
@@ -81,6 +87,11 @@ export async function init(args: readonly string[]): Promise<number> {
       ),
     );
   }
+  if ('version' in added) {
+    console.info(describeNewVersion(added.name, added));
+    return 0;
+  }
+  const { folder, fixedRows } = added;
   if (fixedRows)
     console.info(`its first axis is fixed at ${fixedRows}; to batch it, see nereid.fixed_batch in its config`);
   console.info(`wrote ${folder}, with its config.pbtxt\nserve it:  nereid ${repositoryFlag(repository)}`);

@@ -12,6 +12,7 @@ const HELP = `Nereid serves a Triton model repository to Triton's clients.
 Usage:
   nereid --model-repository=PATH [FLAGS]   Serve the models in PATH/NAME/VERSION/, such as models/resnet/1/model.onnx.
   nereid doctor [PATH]                     Say all that is wrong with a repository, a model or a config, and with this machine.
+  nereid status [URL]                      Show the models of a running server, with their traffic.
   nereid init MODEL_FILE                   Add a model file to the repository, with a commented config.
   nereid pull NAME_OR_FOLDER               Add a Hugging Face model, with its tokenizer and labels.
   nereid inspect FILE                      Say what a model file really is, and what is wrong with it.
@@ -42,6 +43,7 @@ const SERVE: Subcommand = { run: serve, help: HELP };
 const COMMANDS = new Map<string, () => Promise<Subcommand>>([
   ['serve', async () => SERVE],
   ['doctor', () => import('./doctor.js').then((it) => ({ run: it.doctor, help: it.DOCTOR_HELP }))],
+  ['status', () => import('./status.js').then((it) => ({ run: it.status, help: it.STATUS_HELP }))],
   ['init', () => import('./init.js').then((it) => ({ run: it.init, help: it.INIT_HELP }))],
   ['pull', () => import('./pull.js').then((it) => ({ run: it.pull, help: it.PULL_HELP }))],
   ['inspect', () => import('./inspect.js').then((it) => ({ run: it.inspect, help: it.INSPECT_HELP }))],

@@ -6,23 +6,25 @@ import { type PullOptions, type PullResult, pullModel } from '../tools/pull/pull
 import { COMPARE_MODES } from '../tools/pull/reference.js';
 import { TASKS } from '../tools/pull/tasks.js';
 import { abortOnSignals, reportInterruption } from './interruption.js';
+import { describeNewVersion, NEW_VERSION_FLAGS, type NewVersionFlags, readNewVersionShare } from './new-version.js';
 import { createProgressBar } from './progress.js';
 
-type PullFlags = Partial<
-  Pick<
-    PullOptions,
-    | 'repository'
-    | 'revision'
-    | 'file'
-    | 'quantization'
-    | 'name'
-    | 'task'
-    | 'force'
-    | 'export'
-    | 'compare'
-    | 'trustRemoteCode'
-  >
->;
+type PullFlags = NewVersionFlags &
+  Partial<
+    Pick<
+      PullOptions,
+      | 'repository'
+      | 'revision'
+      | 'file'
+      | 'quantization'
+      | 'name'
+      | 'task'
+      | 'force'
+      | 'export'
+      | 'compare'
+      | 'trustRemoteCode'
+    >
+  >;
 
 function option<Key extends keyof PullFlags>(
   name: string,
@@ -61,6 +63,7 @@ const FLAGS = [
   ),
   option('trust-remote-code', 'trustRemoteCode', SWITCH, 'Run the Python code that comes with the model.'),
   option('force', 'force', SWITCH, 'Replace an entry of the same name, and its members.'),
+  ...NEW_VERSION_FLAGS,
 ];
 
 export const PULL_HELP = `Usage: nereid pull OWNER/MODEL [FLAGS]
@@ -79,6 +82,7 @@ export async function pull(args: readonly string[]): Promise<number> {
   const [model, ...others] = parseArguments(args, FLAGS, state);
   if (!model || others.length > 0) throw invalid('name one model to pull, such as intfloat/e5-small-v2 or a folder');
   const repository = state.repository ?? (await repositoryToWrite());
+  const newVersionShare = readNewVersionShare(state);
   const bar = createProgressBar(process.stderr);
   const signal = abortOnSignals();
 
@@ -88,9 +92,10 @@ export async function pull(args: readonly string[]): Promise<number> {
   };
 
   try {
-    const { name, id, commit, comparison, ...entry } = await pullModel({
+    const { name, id, commit, comparison, added, ...entry } = await pullModel({
       ...state,
       model,
+      newVersionShare,
       repository,
       signal,
       progress: bar.progress,
@@ -104,7 +109,8 @@ export async function pull(args: readonly string[]): Promise<number> {
       `pulled ${commit ? `${id} at ${commit.slice(0, 7)}` : `the folder ${id}`} into ${repository}, as '${name}'`,
     );
     if (entry.original) console.info(`the settings that it lacks are those of its original, ${entry.original}`);
-    console.info(`serve it:  nereid --model-repository=${repository}\ncall it:   ${exampleCall(name, entry)}`);
+    if (added) console.info(describeNewVersion(name, added));
+    else console.info(`serve it:  nereid --model-repository=${repository}\ncall it:   ${exampleCall(name, entry)}`);
     return 0;
   } catch (error) {
     bar.clear();

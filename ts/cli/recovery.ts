@@ -7,6 +7,7 @@ import type { ServerContext } from '../backends/context.js';
 import { LoadError, messageOf } from '../base/errors.js';
 import type { Logger } from '../base/logger.js';
 import type { ModelManager } from '../models/control/manager.js';
+import type { TrafficOverride } from '../models/control/traffic.js';
 import { reapChildren, setRestart } from '../native/process.js';
 import type { ServerOptions } from '../options/options.js';
 import type { Listening } from '../server/listen.js';
@@ -31,6 +32,8 @@ interface StateAcrossRestarts {
   hasServed: boolean;
   /** In explicit mode, the models of the repository that were serving. */
   loaded?: string[] | undefined;
+  /** The traffic shares that calls have set, by model, since a crash must not undo a rollback. */
+  traffic?: [string, TrafficOverride][];
 }
 
 /** The signal that ended the previous run, and the models that were running then. */
@@ -83,6 +86,8 @@ export class CrashRecovery {
   attach(manager: ModelManager, context: ServerContext): void {
     this.#control = { manager, context };
     for (const name of this.#state.quarantined) context.quarantined.add(name);
+    for (const [name, override] of this.#state.traffic ?? []) manager.traffic.overrides.set(name, override);
+    manager.traffic.onOverride = () => this.#save();
     manager.registry.events.on('load', () => this.#save()).on('unload', () => this.#save());
     this.#save();
   }
@@ -119,12 +124,14 @@ export class CrashRecovery {
     if (!this.#control || !this.#isEnabled) return;
     const { manager, context } = this.#control;
     this.#state.quarantined = [...context.quarantined];
+    this.#state.traffic = [...manager.traffic.overrides];
     if (this.#hasStarted && context.settings.modelControlMode === 'explicit') {
       // Uploaded models are not restored: their files are lost, and a repository's model of that name is another.
       const kept = manager.registry.all().filter(({ serving, isImplicit }) => serving?.fingerprint && !isImplicit);
       this.#state.loaded = kept.map(({ status }) => status.name);
     }
-    if (Buffer.byteLength(JSON.stringify(this.#state)) > MAX_STATE_BYTES) this.#state.loaded = undefined;
+    for (const list of ['loaded', 'traffic'] as const)
+      if (Buffer.byteLength(JSON.stringify(this.#state)) > MAX_STATE_BYTES) this.#state[list] = undefined;
     setRestart({
       program: process.execPath,
       args: [process.argv0, ...process.execArgv, ...process.argv.slice(1)],

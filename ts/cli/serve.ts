@@ -65,6 +65,7 @@ export async function serve(args: readonly string[]): Promise<number> {
     const engine = Engine.attach(server.engineId);
     const origin = `${listen.httpTls ? 'https' : 'http'}://${reachable}`;
     const example = await exampleCommand(server, engine, origin).finally(() => engine.detach());
+    if (options.allowConsole !== false) logger.info(`the console is at ${origin}/console/`);
     logger.info(`try it:\n\n  ${example}${apiKeys?.inference ? ' -H "Authorization: Bearer $KEY"' : ''}\n`);
   };
 

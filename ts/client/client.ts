@@ -16,6 +16,7 @@ import type { ChatChunk, ChatCompletion, ChatRequest } from '../protocol/chat.js
 import { type CallerRequest, checkLoad, checkRequest, withShapes } from '../protocol/request.js';
 import { eagerStream, isEmpty } from '../protocol/stream.js';
 import { checkChat, checkEmbed, checkImageInput, checkRerank, entryName } from '../protocol/tasks.js';
+import { checkShares } from '../protocol/traffic.js';
 import type {
   CallOptions,
   EmbedOptions,
@@ -27,12 +28,13 @@ import type {
   PlainInput,
   RerankOptions,
   RerankResult,
+  TrafficShares,
   UnloadOptions,
   Version,
 } from '../protocol/types.js';
-import { ChatEventReader } from './chat.js';
 import { type CopiedInferRequest, decodeResponse, type JsonAndBinaryReply, prepare } from './codec.js';
 import { toBase64 } from './elements.js';
+import { EventReader } from './events.js';
 import { HttpTransport, modelPath } from './http.js';
 import type { PlatformNetworking } from './platform.js';
 import { withRetries } from './retry.js';
@@ -149,7 +151,7 @@ export class RemoteClient implements Client {
       });
     return eagerStream<ChatChunk>(async (emit, stopped) => {
       const body = checkChat(model, request, options);
-      const reader = new ChatEventReader(emit);
+      const reader = new EventReader(emit);
       await withEitherSignal(options.signal, stopped, (signal) => {
         const attempt = () => this.#http.callStreamed(CHAT_PATH, body, { ...options, signal }, reader.read);
         return this.#track(() => withRetries(this.#retries, signal, attempt));
@@ -196,6 +198,11 @@ export class RemoteClient implements Client {
   async unload(model: string, { signal, dependents }: UnloadOptions & Abortable = {}): Promise<void> {
     const body = { parameters: { unload_dependents: dependents } };
     await this.#call(`/v2/repository/models/${encodeURIComponent(model)}/unload`, signal, body);
+  }
+
+  async setTraffic(model: string, shares: TrafficShares, { signal }: Abortable = {}): Promise<void> {
+    const body = { shares: checkShares(shares) };
+    await this.#call(`/v2/repository/models/${encodeURIComponent(model)}/traffic`, signal, body, true);
   }
 
   close(): Promise<void> {

@@ -10,11 +10,13 @@ import { fromBase64, toBase64 } from './elements.js';
 export type PostFn = <Reply>(path: string, body: object) => Promise<Reply>;
 
 interface EmbeddingsReply {
+  model_version: string;
   data: { index: number; embedding: string; truncated?: boolean }[];
   usage: { total_tokens: number };
 }
 
 interface RerankReply {
+  model_version: string;
   results: { index: number; relevance_score: number }[];
   meta: { truncated_documents?: number[] };
 }
@@ -23,14 +25,16 @@ export async function embedRemotely(
   post: PostFn,
   model: string,
   list: readonly PlainElement[],
-  { truncate, promptName, dimensions }: EmbedOptions,
+  { version, truncate, promptName, dimensions }: EmbedOptions,
 ): Promise<EmbedResult> {
   const settings = { model, truncate, prompt_name: promptName, dimensions, encoding_format: 'base64' };
-  const result: EmbedResult = { embeddings: [], tokenCount: 0, truncated: [] };
+  const result: EmbedResult = { modelVersion: version?.toString() ?? '', embeddings: [], tokenCount: 0, truncated: [] };
   for (let start = 0; start < list.length; start += MAX_EMBEDDING_INPUTS) {
     const part = list.slice(start, start + MAX_EMBEDDING_INPUTS);
     const input = part.map((element) => (typeof element === 'string' ? element : toBase64(element)));
-    const reply = await post<EmbeddingsReply>('/v1/embeddings', { ...settings, input }).catch((error) => {
+    // Later parts go to the version that answered the first, so that all the vectors are comparable.
+    const body = { ...settings, model_version: result.modelVersion || undefined, input };
+    const reply = await post<EmbeddingsReply>('/v1/embeddings', body).catch((error) => {
       throw shiftPosition(error, start);
     });
     decodeOrThrow(() => {
@@ -38,6 +42,7 @@ export async function embedRemotely(
         result.embeddings[start + index] = new Float32Array(fromBase64(embedding).buffer);
         if (truncated) result.truncated.push(start + index);
       }
+      result.modelVersion = reply.model_version;
       result.tokenCount += reply.usage.total_tokens;
     });
   }
@@ -49,11 +54,17 @@ export async function rerankRemotely(
   model: string,
   query: string,
   documents: readonly string[],
-  { truncate, promptName, topN }: RerankOptions,
+  { version, truncate, promptName, topN }: RerankOptions,
 ): Promise<RerankResult> {
-  const body = { model, query, documents, truncate, prompt_name: promptName, top_n: topN };
-  const { results, meta } = await post<RerankReply>('/v2/rerank', body);
+  const settings = { model_version: version?.toString(), truncate, prompt_name: promptName, top_n: topN };
+  const { model_version, results, meta } = await post<RerankReply>('/v2/rerank', {
+    model,
+    query,
+    documents,
+    ...settings,
+  });
   return decodeOrThrow(() => ({
+    modelVersion: model_version,
     results: results.map(({ index, relevance_score }) => ({
       index,
       score: Number(relevance_score),

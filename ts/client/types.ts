@@ -5,6 +5,7 @@ import type {
   LoadOptions,
   ModelMetadata,
   ModelsTypes,
+  TrafficShares,
   UnloadOptions,
   Version,
 } from '../protocol/types.js';
@@ -50,6 +51,8 @@ export interface Client<Models extends ModelsTypes = AnyModels> extends Inferenc
   index(options?: { ready?: boolean } & Abortable): Promise<IndexEntry[]>;
   load(model: string, options?: LoadOptions & Abortable): Promise<void>;
   unload(model: string, options?: UnloadOptions & Abortable): Promise<void>;
+  /** Splits the requests that name no version among the model's loaded versions, with no reload. */
+  setTraffic(model: string, shares: TrafficShares, options?: Abortable): Promise<void>;
   /** Waits for the calls in flight, and closes the connections. */
   close(): Promise<void>;
 }

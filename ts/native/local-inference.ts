@@ -12,6 +12,7 @@ import {
 } from '../protocol/request.js';
 import { type EmitFn, eagerStream, isEmpty } from '../protocol/stream.js';
 import type { CallOptions, InferResponse, TensorMetadata } from '../protocol/types.js';
+import type { TensorResponse } from './addon.js';
 import type { Engine } from './engine.js';
 import { fromNativeResponse } from './response.js';
 
@@ -21,12 +22,29 @@ interface StreamTarget {
   left: AbortSignal;
 }
 
+/** Which version answered a request, and how long the request had waited and run by then. */
+export interface AnswerTiming {
+  modelVersion?: string | undefined;
+  queueMs: number;
+  computeMs: number;
+}
+
+/** An HTTP call that makes inference requests of its own, as one for embeddings does. */
+export interface CallOrigin {
+  readonly id: string;
+  readonly tracestate: string | undefined;
+  isSubmitted: boolean;
+  addAnswer(answer: AnswerTiming): void;
+}
+
 export class InProcessInference {
   protected isClosed = false;
   readonly #engine: Engine;
+  readonly #origin: CallOrigin | undefined;
 
-  constructor(engine: Engine) {
+  constructor(engine: Engine, origin?: CallOrigin) {
     this.#engine = engine;
+    this.#origin = origin;
   }
 
   infer(model: string, request: CallerRequest, options: CallOptions = {}): Promise<InferResponse> {
@@ -82,16 +100,23 @@ export class InProcessInference {
       if (signal?.aborted) throw new AbortError(signal.reason);
       const { id, version } = checked;
       const { requests } = this.#engine;
+      const origin = this.#origin;
+      const convert = (response: TensorResponse) => {
+        const { modelVersion, queueMs, computeMs } = response;
+        origin?.addAnswer({ modelVersion, queueMs, computeMs });
+        return fromNativeResponse(response, model, id);
+      };
+      if (origin) origin.isSubmitted = true;
       const requestId = requests.submitTensors(
         String(model),
         version,
-        checked,
+        origin ? { ...checked, callId: origin.id, tracestate: origin.tracestate } : checked,
         (error, response) => {
           forget();
           if (error) reject(error);
-          else resolve(fromNativeResponse(response, model, id));
+          else resolve(convert(response));
         },
-        stream && ((part) => stream.emit(fromNativeResponse(part, model, id), () => requests.acknowledge(requestId))),
+        stream && ((part) => stream.emit(convert(part), () => requests.acknowledge(requestId))),
       );
       const abort = () => {
         forget();

@@ -8,5 +8,6 @@ export function modelCalls(dispatcher: EngineCallDispatcher) {
   return {
     ...dispatcher.asyncMethods('start', 'discard', 'publish', 'withdraw', 'whyWorkersNotReady'),
     ...dispatcher.syncMethods('describe', 'endSequences', 'hasWorkers', 'whyInstancesNotReady'),
+    ...dispatcher.syncMethods('isServing', 'trafficShares', 'setTrafficShares', 'chooseVersion'),
   };
 }

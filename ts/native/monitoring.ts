@@ -1,12 +1,13 @@
 /** Statistics, metrics, tracing and the state of the GPUs. */
 
+import type { Activity, ActivityHistory, StepTimes } from '../protocol/status.js';
 import type { ModelStats } from './addon.js';
 import type { EngineCallDispatcher } from './dispatcher.js';
 
 export type MonitoringCalls = ReturnType<typeof monitoringCalls>;
 
 export function monitoringCalls(dispatcher: EngineCallDispatcher) {
-  const json = dispatcher.syncMethods('statistics', 'nextStatistics');
+  const json = dispatcher.syncMethods('statistics', 'nextStatistics', 'activity', 'activityHistory', 'stepTimes');
   return {
     ...dispatcher.asyncMethods('listGpus', 'readGpu'),
     ...dispatcher.syncMethods(
@@ -19,7 +20,20 @@ export function monitoringCalls(dispatcher: EngineCallDispatcher) {
       'customMetrics',
       'countRefusal',
       'setTraceSampling',
+      'recentRequests',
+      'reportRefusal',
+      'logsRequests',
+      'switchRequestLog',
+      'logHttpCall',
     ),
+
+    /** The recent traffic of one version of a model, or of all together. */
+    activity: (name: string, version?: string): Activity => JSON.parse(json.activity(name, version)),
+
+    activityHistory: (name: string): ActivityHistory => JSON.parse(json.activityHistory(name)),
+
+    /** The times of an ensemble's steps, in the order of `sortSteps`. */
+    stepTimes: (name: string, version: string): StepTimes[] => JSON.parse(json.stepTimes(name, version)),
 
     /** The statistics of one version of a model, or of each version from the lowest to the highest. */
     statistics(name: string, version?: string): ModelStats[] {

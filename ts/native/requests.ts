@@ -20,6 +20,8 @@ export interface EncodedRequestInfo extends EncodedRequestOptions {
   model: string;
   /** The format of the body and its responses. */
   dialect: 'infer' | 'websocket' | 'generate' | 'generate_stream' | 'predict';
+  /** The `X-Request-Id` of the HTTP call or the WebSocket. */
+  callId: string;
 }
 
 /** How many requests are submitted before their models are woken, so that models work while the rest are read. */
@@ -53,14 +55,14 @@ export function requestCalls(dispatcher: EngineCallDispatcher) {
       onEnd: ErrorFirstCallback<EncodedReply>,
       onPart?: (part: EncodedReply) => void,
     ): RequestId {
-      const { model, dialect } = to;
+      const { model, dialect, callId } = to;
       // The addon reads an object's properties slowly, and most requests have no option.
       const options =
         (to.version ?? to.traceparent ?? to.session ?? to.headers ?? to.legacy) === undefined ? undefined : to;
       const ticket =
         body instanceof Uint8Array
-          ? handle.submitBytes(model, dialect, options, body, jsonLength)
-          : handle.submitBody(model, dialect, options, body);
+          ? handle.submitBytes(model, dialect, callId, options, body, jsonLength)
+          : handle.submitBody(model, dialect, callId, options, body);
       if (unflushed++ === 0) setImmediate(flush);
       else if (unflushed % MAX_UNFLUSHED === 0) handle.flush();
       dispatcher.expect(ticket, onEnd, onPart);

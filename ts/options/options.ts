@@ -106,6 +106,8 @@ export interface ServerOptions extends Partial<Limits> {
   allowOrigins?: readonly string[];
   /** Lets callers with no key upload models and change log and trace settings beyond loopback too. False by default. */
   allowRemoteControl?: boolean;
+  /** Serves the console at `/console/`, and the status routes that it reads. True by default. */
+  allowConsole?: boolean;
   /** How often WebSockets are pinged. One that is silent for two such periods is closed. 30 by default. */
   websocketPingSecs?: number;
   /** The API keys that callers over a network must send. By default none is needed. */
@@ -128,6 +130,8 @@ export interface ServerOptions extends Partial<Limits> {
   cudaMemoryPoolByteSize?: Readonly<Record<number, number>>;
   /** GPUs with a lower CUDA compute capability are not used. 6.0 by default. */
   minSupportedComputeCapability?: number;
+  /** Logs one line for each request, at the level `info`. False by default. */
+  logRequests?: boolean;
   /** Receives the server's log, as `console` can. Without one, nothing is printed. */
   logger?: Logger;
 }
@@ -326,6 +330,12 @@ export const SERVER_OPTIONS = {
     section: 'Server',
     help: 'Beyond loopback too, let callers with no key upload models and change log and trace settings.',
   },
+  allowConsole: {
+    ...BOOLEAN_OPTION,
+    default: true,
+    section: 'HTTP and WebSocket',
+    help: 'Serve the console at /console/, and the routes that it and `nereid status` read.',
+  },
   websocketPingSecs: {
     rule: SECONDS,
     syntax: single(count('SECONDS', 1, 1e6)),
@@ -406,6 +416,12 @@ export const SERVER_OPTIONS = {
     fromTriton: true,
     help: 'Older GPUs are not used.',
     defaultHelp: '6.0',
+  },
+  logRequests: {
+    ...BOOLEAN_OPTION,
+    default: false,
+    section: 'Logging',
+    help: 'Log one line for each request. POST /v2/logging switches it while the server runs.',
   },
   logger: {
     rule: [

@@ -27,6 +27,8 @@ export type ResponseFormat =
 
 export interface ChatRequest {
   messages: readonly ChatMessage[];
+  /** The model version to run. By default the traffic shares choose one, or else it is the highest. */
+  model_version?: string | number;
   /** The most tokens in the answer. By default it may fill the model's context. */
   max_completion_tokens?: number;
   /** The older name of `max_completion_tokens`. */
@@ -96,6 +98,8 @@ export interface ChatCompletion {
   object: 'chat.completion';
   created: number;
   model: string;
+  /** The version that answered. */
+  model_version: string;
   choices: { index: number; message: AssistantMessage; logprobs: ChatLogprobs | null; finish_reason: FinishReason }[];
   usage: TokenUsage;
 }
@@ -108,7 +112,7 @@ export interface ChatDelta {
   tool_calls?: (ToolCall & { index: number })[];
 }
 
-export interface ChatChunk extends Pick<ChatCompletion, 'id' | 'created' | 'model'> {
+export interface ChatChunk extends Pick<ChatCompletion, 'id' | 'created' | 'model' | 'model_version'> {
   object: 'chat.completion.chunk';
   choices: { index: number; delta: ChatDelta; logprobs: ChatLogprobs | null; finish_reason: FinishReason | null }[];
   usage?: TokenUsage;

@@ -74,13 +74,15 @@ const PARAMETER: ValidationRule = [
   (value) => ['string', 'boolean'].includes(typeof value) || Number.isFinite(value),
 ];
 
+export const VERSION: ValidationRule = ['a version number', (value) => /^\d+$/.test(String(value))];
+
 const REQUEST_RULES: Record<keyof InferRequest, ValidationRule> = {
   inputs: ['tensors by name', isRecord],
   outputs: [
     'a list of names, or options by name',
     (value) => isRecord(value) || (Array.isArray(value) && value.every(STRING[1])),
   ],
-  version: ['a version number', (value) => /^\d+$/.test(String(value))],
+  version: VERSION,
   id: STRING,
   priority: integer(0),
   queueTimeoutMs: NUMBER,

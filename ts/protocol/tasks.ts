@@ -3,13 +3,13 @@
 import { BadParameter, invalid } from '../base/errors.js';
 import { BOOLEAN, checkOptions, integer, isRecord, STRING, show, type ValidationRule } from '../base/rules.js';
 import { copyElements, toElements } from './plain-input.js';
-import { CALL_RULES } from './request.js';
+import { CALL_RULES, VERSION } from './request.js';
 import type { EmbedOptions, PlainElement, RerankOptions, TensorMetadata } from './types.js';
 
 /** The most texts in one request to `/v1/embeddings`, which is OpenAI's own limit. */
 export const MAX_EMBEDDING_INPUTS = 2048;
 
-const TEXT_RULES = { ...CALL_RULES, truncate: BOOLEAN, promptName: STRING };
+const TEXT_RULES = { ...CALL_RULES, version: VERSION, truncate: BOOLEAN, promptName: STRING };
 const EMBED_RULES: Record<keyof EmbedOptions, ValidationRule> = { ...TEXT_RULES, dimensions: integer(1) };
 const RERANK_RULES: Record<keyof RerankOptions, ValidationRule> = { ...TEXT_RULES, topN: integer(1) };
 

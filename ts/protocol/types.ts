@@ -1,5 +1,7 @@
 /** The public types that the library and the client share. Nothing here needs Node. */
 
+import type { ChatChunk, ChatCompletion, ChatRequest } from './chat.js';
+
 /** The array type that holds each data type. FP16 and BF16 values are given as their raw bits. */
 export interface TensorData {
   BOOL: Uint8Array;
@@ -20,8 +22,6 @@ export interface TensorData {
 }
 
 /** A tensor's element type, by its name in the v2 protocol. */
-import type { ChatChunk, ChatCompletion, ChatRequest } from './chat.js';
-
 export type DataType = keyof TensorData;
 
 /** An output tensor, in row-major order and with its own memory. Checking `datatype` narrows `data`. */
@@ -85,7 +85,7 @@ export interface InferRequest<Model extends ModelTypes = AnyModel, Choice = Outp
   };
   /** The outputs to return. By default all of them. */
   outputs?: Choice;
-  /** The model version to run. By default the highest that is loaded. */
+  /** The model version to run. By default the traffic shares choose one, or else it is the highest. */
   version?: Version;
   /** An id of the caller's choice, which is returned with the response. */
   id?: string;
@@ -144,6 +144,8 @@ export interface CallOptions {
 
 /** The options that `embed` and `rerank` share. */
 export interface TextOptions extends CallOptions {
+  /** The model version to run. By default the traffic shares choose one for the whole call, or else it is the highest. */
+  version?: Version | undefined;
   /** With false, a text that is too long for the model fails the call. By default it is truncated, and reported. */
   truncate?: boolean | undefined;
   /** One of the model's prompts, such as `'query'`, to use in place of its default prompt. */
@@ -156,6 +158,8 @@ export interface EmbedOptions extends TextOptions {
 }
 
 export interface EmbedResult {
+  /** The version that answered. Vectors of different versions may not be comparable. */
+  modelVersion: string;
   /** One vector for each text or image, in their order. Vectors may be views of one buffer. */
   embeddings: Float32Array[];
   /** The tokens in all the texts, or 0 if the model does not count them. */
@@ -170,6 +174,8 @@ export interface RerankOptions extends TextOptions {
 }
 
 export interface RerankResult {
+  /** The version that answered. */
+  modelVersion: string;
   /** The documents from the best to the worst, each with its position in the call and the model's own score. */
   results: { index: number; score: number; document: string }[];
   /** The positions of the documents that were truncated, including those that `topN` leaves out. */
@@ -233,6 +239,9 @@ export interface ModelMetadata {
   inputs: TensorMetadata[];
   outputs: TensorMetadata[];
 }
+
+/** The percentage of the requests that name no version that each version gets, such as `{ 1: 90, 2: 10 }`. */
+export type TrafficShares = Readonly<Record<string, number>>;
 
 export type ModelState = 'LOADING' | 'READY' | 'UNLOADING' | 'UNAVAILABLE';
 

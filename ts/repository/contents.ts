@@ -1,18 +1,23 @@
 /** The fingerprint and the size of a model's folder. */
 
-import { createHash } from 'node:crypto';
 import type { BigIntStats } from 'node:fs';
 import { stat } from 'node:fs/promises';
-import { join } from 'node:path';
+import { join, relative } from 'node:path';
 import { list } from '../base/files.js';
+import { fingerprintOfFiles } from './fingerprints.js';
 import type { ModelFolder } from './folder.js';
 import { isClutter } from './layout.js';
+
+interface FolderEntry {
+  path: string;
+  stats?: BigIntStats | undefined;
+}
 
 /**
  * Lists a folder recursively, with hidden files, since a copy in progress often writes to one. Readable files get
  * `stats`.
  */
-async function walk(folder: string, ancestors: bigint[] = []): Promise<{ path: string; stats?: BigIntStats }[]> {
+async function walk(folder: string, ancestors: bigint[] = []): Promise<FolderEntry[]> {
   const visit = async (name: string) => {
     const path = join(folder, name);
     const stats = await stat(path, { bigint: true }).catch(() => undefined);
@@ -30,10 +35,11 @@ export async function fingerprint({ path: folder, remote, namesakes }: ModelFold
   // A model that is in several repositories fails to load whatever its files hold, so only the paths matter.
   if (namesakes.length > 0) return [folder, ...namesakes].join('\0');
   if (remote) return remote.fingerprint();
-  const hash = createHash('sha256').update(folder);
-  for (const { path, stats } of await walk(folder))
-    hash.update(`\0${[path, stats?.ino, stats?.size, stats?.mtimeNs, stats?.ctimeNs]}`);
-  return hash.digest('hex');
+  const describe = ({ path, stats }: FolderEntry) => ({
+    path: relative(folder, path),
+    state: String([stats?.ino, stats?.size, stats?.mtimeNs, stats?.ctimeNs]),
+  });
+  return fingerprintOfFiles(folder, (await walk(folder)).map(describe));
 }
 
 export async function byteSize(folder: string): Promise<number> {

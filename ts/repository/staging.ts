@@ -15,7 +15,7 @@ export interface StagingArea {
   models: string;
   /** A folder for files that are not published. Like `models`, it does not exist at first. */
   work: string;
-  /** Moves the models in, in order, having moved `replaced` out. If a move fails, all are undone. */
+  /** Moves the models or their files in, in order, having moved `replaced` out. If a move fails, all are undone. */
   publish(names: readonly string[], replaced: readonly string[]): void;
 }
 
@@ -33,7 +33,7 @@ export async function withStaging<T>(path: string, use: (staging: StagingArea) =
       const models = join(scratch.path, 'new');
       const publish: StagingArea['publish'] = (names, replaced) =>
         moveAll([
-          ...replaced.map((name): FileMove => [join(repository, name), join(scratch.path, `old-${name}`)]),
+          ...replaced.map((name, at): FileMove => [join(repository, name), join(scratch.path, `old-${at}`)]),
           ...names.map((name): FileMove => [join(models, name), join(repository, name)]),
         ]);
       return use({ models, work: join(scratch.path, 'work'), publish });

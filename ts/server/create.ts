@@ -20,7 +20,15 @@ import { optionsByFlag } from '../options/table-flags.js';
 import type { ModelDefinition } from '../protocol/model-definition.js';
 import type { ModelStatus } from '../protocol/model-status.js';
 import { checkLoad } from '../protocol/request.js';
-import type { AnyModels, IndexEntry, LoadOptions, ModelsTypes, UnloadOptions } from '../protocol/types.js';
+import { checkShares } from '../protocol/traffic.js';
+import type {
+  AnyModels,
+  IndexEntry,
+  LoadOptions,
+  ModelsTypes,
+  TrafficShares,
+  UnloadOptions,
+} from '../protocol/types.js';
 import { RepositorySet } from '../repository/storage/repositories.js';
 import { packSettings } from '../service/shared-settings.js';
 import { FrontEndServer } from './frontend.js';
@@ -98,11 +106,14 @@ function createEngine(settings: ResolvedServerOptions): Engine {
     cacheBytes: settings.responseCacheByteSize,
     resourceSupplies: [...settings.rateLimitResources],
     loadsOnDemand: settings.modelControlMode === 'lazy',
+    keepsRecentRequests: settings.allowConsole,
     httpHeaderPattern: settings.httpHeaderForwardPattern,
     grpcHeaderPattern: settings.grpcHeaderForwardPattern,
     optionsByFlag: optionsByFlag(SERVER_OPTIONS, LISTEN_OPTIONS),
   };
-  return Engine.create(options, settings.logger);
+  const engine = Engine.create(options, settings.logger);
+  engine.monitoring.switchRequestLog(settings.logRequests);
+  return engine;
 }
 
 /** The server that `createServer` returns, which also loads and unloads models. */
@@ -135,6 +146,10 @@ class ModelOwningServer extends FrontEndServer implements Omit<Server, 'register
   async unload(model: string, options: UnloadOptions = {}): Promise<void> {
     checkOptions(options, { dependents: BOOLEAN }, 'the options of unload');
     return this.#manager.unload(String(model), 'unloaded', options);
+  }
+
+  async setTraffic(model: string, shares: TrafficShares): Promise<void> {
+    return this.#manager.setTraffic(String(model), checkShares(shares));
   }
 
   async index(options: { ready?: boolean } = {}): Promise<IndexEntry[]> {

@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { HttpApi } from '../api/http/api.js';
+import { answerWebRequest } from '../api/http/fetch.js';
 import { WebSocketApi } from '../api/ws/api.js';
 import { untilAborted, withEitherSignal } from '../base/abort.js';
 import { closed } from '../base/errors.js';
@@ -9,6 +10,7 @@ import { type Logger, SILENT } from '../base/logger.js';
 import { checkOptions, NUMBER } from '../base/rules.js';
 import type { Engine } from '../native/engine.js';
 import { InProcessInference } from '../native/local-inference.js';
+import { releaseBuffer } from '../native/reply-reader.js';
 import type { ListenOptions } from '../options/listen.js';
 import type { ChatChunk, ChatCompletion, ChatRequest } from '../protocol/chat.js';
 import { eagerStream } from '../protocol/stream.js';
@@ -46,6 +48,8 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 export class FrontEndServer extends InProcessInference implements AttachedServer {
   readonly handler: AttachedServer['handler'];
   readonly controlHandler: AttachedServer['controlHandler'];
+  readonly fetch: AttachedServer['fetch'];
+  readonly controlFetch: AttachedServer['controlFetch'];
   readonly upgrade: AttachedServer['upgrade'];
   readonly #engine: Engine;
   readonly #service: ProtocolService;
@@ -67,12 +71,13 @@ export class FrontEndServer extends InProcessInference implements AttachedServer
     this.#sockets = new WebSocketApi(this.#service);
     this.#endpoints.add(this.#sockets);
     const policy = new AccessPolicy(this.#service);
-    const mount = (hasControl: boolean): AttachedServer['handler'] => {
+    const mount = (hasControl: boolean): [AttachedServer['handler'], AttachedServer['fetch']] => {
       const api = new HttpApi(this.#service, logger, { policy, hasControl, ownsSocket: false });
-      return (request, response, next) => api.handle(request, response, next);
+      const handle = api.handle.bind(api);
+      return [handle, (request, options) => answerWebRequest(handle, request, options?.prefix ?? '')];
     };
-    this.handler = mount(false);
-    this.controlHandler = mount(true);
+    [this.handler, this.fetch] = mount(false);
+    [this.controlHandler, this.controlFetch] = mount(true);
     this.upgrade = (request, socket, head, next) => this.#sockets.upgrade(policy, request, socket, head, next);
   }
 
@@ -126,6 +131,13 @@ export class FrontEndServer extends InProcessInference implements AttachedServer
 
   metadata(model: string, version?: Version): Promise<ModelMetadata> {
     return this.#service.metadata(String(model), version?.toString());
+  }
+
+  async metrics(): Promise<string> {
+    const bytes = await this.#service.metrics();
+    const text = Buffer.from(bytes).toString();
+    releaseBuffer(bytes);
+    return text;
   }
 
   async listen(options: ListenOptions = {}): Promise<Listening> {

@@ -1,7 +1,9 @@
 /** Opens the ports that `listen` asks for: all of them, or none. */
 
 import { GrpcListener } from '../api/grpc/listener.js';
-import { forbidden, isHealthCheck } from '../api/http/api.js';
+import { isHealthCheck } from '../api/http/api.js';
+import { CallRecord } from '../api/http/call-record.js';
+import { forbidden } from '../api/http/guard.js';
 import type { RequestHandler } from '../api/http/messages.js';
 import { HttpError, sendError } from '../api/http/reply.js';
 import { ThreadConnectionPool } from '../api/http/transport/connections.js';
@@ -118,13 +120,17 @@ function overflowHandler({ engine, settings }: ProtocolService, http: RequestHan
     if (isHealthCheck(request)) return http(request, response);
     const problem = `this port has its limit of ${settings.maxConnections} connections`;
     engine.monitoring.countRefusal('queue_full');
-    sendError(response, new HttpError(503, `${problem}; retry later, or raise --max-connections`));
+    const error = new HttpError(503, `${problem}; retry later, or raise --max-connections`);
+    new CallRecord(request, response, engine).fail(error);
+    sendError(response, error);
   };
 }
 
 function metricsHandler(service: ProtocolService, policy: AccessPolicy): RequestHandler {
   const sender = new MetricsScrapeResponder({ read: () => service.metrics(), release: releaseBuffer });
-  return async ({ url = '', method, headers }, response) => {
+  return async (request, response) => {
+    const { url = '', method, headers } = request;
+    const record = new CallRecord(request, response, service.engine);
     try {
       const foreign = policy.checkHost(headers);
       if (foreign) throw forbidden(service, foreign);
@@ -132,6 +138,7 @@ function metricsHandler(service: ProtocolService, policy: AccessPolicy): Request
       if (method !== 'GET' && method !== 'HEAD') throw new HttpError(405, 'Method Not Allowed');
       await sender.send(response);
     } catch (error) {
+      record.fail(error);
       sendError(response, error);
     }
   };

@@ -11,9 +11,11 @@ import { removeSnapshots } from '../models/load/load.js';
 import type { ControlPlaneCall } from '../native/addon.js';
 import { toFailure } from '../native/errors.js';
 import { releaseBuffer } from '../native/reply-reader.js';
+import { checkShares } from '../protocol/traffic.js';
 import { changeLogSettings } from '../service/log-settings.js';
 import { METRICS_CALL, type OwnerThreadCalls } from '../service/owner-calls.js';
 import { ProtocolService } from '../service/service.js';
+import { StatusCollector } from '../service/status/collector.js';
 import { ServerMetricsCollector } from '../telemetry/metrics/metrics.js';
 import { TraceManager } from '../telemetry/tracing/tracing.js';
 
@@ -24,6 +26,7 @@ export class OwnerThreadServices {
   readonly #service: ProtocolService;
   readonly #tracing: TraceManager;
   readonly #metrics: ServerMetricsCollector;
+  readonly #status: StatusCollector;
   #poller: RepositoryPoller | undefined;
   #isInterrupted = false;
 
@@ -50,13 +53,20 @@ export class OwnerThreadServices {
         throw invalid(`'unload_dependents' takes true or false, got ${show(dependents)}`);
       return this.manager.unload(model, 'unloaded', { dependents });
     },
+    setTraffic: (model: string, shares: unknown) => {
+      const problem = this.#service.whyNoModelControl();
+      if (problem) throw invalid(`a call may not change traffic shares: ${problem}, or edit nereid.traffic`);
+      return this.manager.setTraffic(model, checkShares(shares));
+    },
+    overview: () => this.#status.overview(),
+    modelDetails: (model: string) => this.#status.model(model),
     traceSettings: (model: string, changes: unknown) => {
       if (model && !this.manager.registry.get(model))
         throw invalid(`Request for unknown model : ${model.slice(0, 200)}`);
       return this.#tracing.change(model, changes);
     },
     logSettings: (changes: Record<string, unknown>) =>
-      changeLogSettings(this.#context.settings.logger.settings, changes),
+      changeLogSettings(this.#context.settings.logger.settings, this.#context.engine, changes),
   };
 
   constructor(context: ServerContext) {
@@ -66,6 +76,7 @@ export class OwnerThreadServices {
     this.manager = new ModelManager(context);
     this.#tracing = new TraceManager(engine, settings.trace, settings.logger);
     this.#metrics = new ServerMetricsCollector(context, this.manager);
+    this.#status = new StatusCollector(context, this.manager);
     engine.setHooks({ answer: (call) => this.#answer(call), record: (trace) => this.#tracing.record(trace) });
   }
 
@@ -120,9 +131,8 @@ export class OwnerThreadServices {
   }
 
   #checkControllable(): void {
-    const mode = this.#context.settings.modelControlMode;
-    if (mode === 'explicit' || mode === 'lazy') return;
-    const fix = `the control mode is ${mode}; start with --model-control-mode=explicit`;
+    const fix = this.#service.whyNoModelControl();
+    if (!fix) return;
     throw new NereidError(
       'UNAVAILABLE',
       `explicit model load / unload is not allowed if polling is enabled, or without model control: ${fix}`,

@@ -5,7 +5,15 @@ import type { Duplex } from 'node:stream';
 import type { ListenOptions } from '../options/listen.js';
 import type { ModelDefinition, TensorSpecs } from '../protocol/model-definition.js';
 import type { ModelStatus, ServerEvents } from '../protocol/model-status.js';
-import type { AnyModels, IndexEntry, Inference, LoadOptions, ModelsTypes, UnloadOptions } from '../protocol/types.js';
+import type {
+  AnyModels,
+  IndexEntry,
+  Inference,
+  LoadOptions,
+  ModelsTypes,
+  TrafficShares,
+  UnloadOptions,
+} from '../protocol/types.js';
 import type { Listening } from './listen.js';
 
 export interface CloseOptions {
@@ -15,6 +23,11 @@ export interface CloseOptions {
   timeoutMs?: number;
 }
 
+export interface FetchOptions {
+  /** The start of the request's path under which the API is mounted, such as `/api/models`. */
+  prefix?: string;
+}
+
 /** One thread's access to the loaded models. */
 export interface AttachedServer<Models extends ModelsTypes = AnyModels> extends Inference<Models> {
   /**
@@ -22,10 +35,19 @@ export interface AttachedServer<Models extends ModelsTypes = AnyModels> extends 
    * are not its own.
    */
   readonly handler: (request: IncomingMessage, response: ServerResponse, next?: () => void) => void;
-  /** Like `handler`, but with the routes for loads, unloads, shared memory, and trace and log settings. Mount it behind your own login. */
+  /**
+   * Like `handler`, but with the console and the routes for loads, unloads, traffic shares, shared memory, and trace and
+   * log settings. Mount it behind your own login.
+   */
   readonly controlHandler: (request: IncomingMessage, response: ServerResponse, next?: () => void) => void;
+  /** `handler` for a web `Request`, as Hono and Next.js have them. The response's body is a stream. */
+  readonly fetch: (request: Request, options?: FetchOptions) => Promise<Response>;
+  /** `controlHandler` for a web `Request`. */
+  readonly controlFetch: (request: Request, options?: FetchOptions) => Promise<Response>;
   /** The WebSocket API, for the `upgrade` event of a server of your own. `next` is as for `handler`. */
   readonly upgrade: (request: IncomingMessage, socket: Duplex, head: Buffer, next?: () => void) => void;
+  /** The metrics in Prometheus's text format, as the metrics port serves them. */
+  metrics(): Promise<string>;
   listen(options?: ListenOptions): Promise<Listening>;
   /** Stops listening, and waits for work in flight. Afterwards nothing keeps the process alive. */
   close(options?: CloseOptions): Promise<void>;
@@ -45,6 +67,8 @@ export interface Server<Models extends ModelsTypes = AnyModels> extends Attached
   load(model: string, options?: LoadOptions): Promise<ModelStatus>;
   /** Refuses new requests at once, and resolves when the rest are answered and the memory is free. */
   unload(model: string, options?: UnloadOptions): Promise<void>;
+  /** Splits the requests that name no version among the model's loaded versions, with no reload. */
+  setTraffic(model: string, shares: TrafficShares): Promise<void>;
   /** Serves functions as a model, on this thread. Registering the name again replaces it without losing a request. */
   register<const Inputs extends TensorSpecs, const Outputs extends TensorSpecs, State = undefined>(
     model: string,

@@ -2,6 +2,7 @@
 
 import { BadParameter } from '../base/errors.js';
 import { STRING, show, type ValidationRule } from '../base/rules.js';
+import { VERSION } from '../protocol/request.js';
 
 export type JsonBody = Record<string, unknown>;
 
@@ -16,4 +17,9 @@ export function readModelName(body: JsonBody): string {
   const model = readMember<string>(body, 'model', STRING);
   if (!model) throw new BadParameter('model', "'model' is missing; name an entry of the repository");
   return model;
+}
+
+/** The version that a call asks for, in the member that its reply has too. */
+export function readModelVersion(body: JsonBody): string | undefined {
+  return readMember<string | number>(body, 'model_version', VERSION)?.toString();
 }

@@ -1,3 +1,4 @@
+import type { ModelDetails, ModelsAndMachine } from '../protocol/status.js';
 import type { IndexEntry } from '../protocol/types.js';
 
 /** The call for the metrics. They take megabytes, so they cross threads as text, unlike the `OwnerThreadCalls`. */
@@ -21,6 +22,9 @@ export interface OwnerThreadCalls {
   loadFor(caller: string, model: string, parameters: unknown): Promise<void>;
   isReady(model: string, version: string): Promise<boolean>;
   unload(model: string, parameters?: unknown): Promise<void>;
+  setTraffic(model: string, shares: unknown): Promise<void>;
+  overview(): Promise<ModelsAndMachine>;
+  modelDetails(model: string): Promise<Omit<ModelDetails, 'access'>>;
   /** Applies `changes`, and returns the settings as they then are. */
   traceSettings(model: string, changes: unknown): Record<string, string | readonly string[]>;
   /** Applies `changes`, and returns the settings as they then are. */

@@ -3,11 +3,12 @@
 import { invalid, NereidError } from '../base/errors.js';
 import { MANIFEST } from '../base/package.js';
 import { shareRuns } from '../base/shared-runs.js';
-import { describeModel } from '../models/plan/description.js';
+import { describeModel, type ModelMetadataAndConfig } from '../models/plan/description.js';
 import type { Engine } from '../native/engine.js';
-import { InProcessInference } from '../native/local-inference.js';
+import { type CallOrigin, InProcessInference } from '../native/local-inference.js';
 import { ApiKeyChecker } from '../options/keys.js';
-import type { ModelMetadata, TensorMetadata } from '../protocol/types.js';
+import { printShares } from '../protocol/traffic.js';
+import type { ModelMetadata, TensorMetadata, Version } from '../protocol/types.js';
 import { METRICS_CALL, type OwnerThreadCalls } from './owner-calls.js';
 import { SharedMemoryApi } from './shared-memory.js';
 import { type FrontEndSettings, unpackSettings } from './shared-settings.js';
@@ -31,6 +32,8 @@ const EXTENSIONS = [
   'websocket',
 ];
 
+const TRAFFIC_IN_JSON = /(?<="nereid\.traffic":\{"string_value":")[^"]*/;
+
 export interface ServerHealth {
   live: boolean;
   ready: boolean;
@@ -43,8 +46,6 @@ export class ProtocolService {
   readonly settings: FrontEndSettings;
   readonly keys: ApiKeyChecker;
   readonly sharedMemory: SharedMemoryApi;
-  /** Runs the inference requests that `embed` and `rerank` make. */
-  readonly inference: InProcessInference;
 
   readonly #ownerCalls: OwnerThreadCalls | undefined;
 
@@ -55,7 +56,11 @@ export class ProtocolService {
     this.settings = unpackSettings(engine);
     this.keys = new ApiKeyChecker(this.settings.keyDigests);
     this.sharedMemory = new SharedMemoryApi(engine, this.settings.allowClientShm);
-    this.inference = new InProcessInference(engine);
+  }
+
+  /** Runs the inference requests that one call of `embed`, `rerank` or `chat` makes. */
+  inference(origin: CallOrigin | undefined): InProcessInference {
+    return new InProcessInference(this.engine, origin);
   }
 
   /** Makes a call on the thread that created the engine, which keeps the models, settings and metrics. */
@@ -88,9 +93,11 @@ export class ProtocolService {
     return { name, versions, platform, inputs: inputs.map(copy), outputs: outputs.map(copy) };
   }
 
-  /** A model's completed config, as JSON text. */
+  /** A model's completed config, as JSON text. Its traffic shares are those in force, which may have changed since. */
   async config(name: string, version?: string): Promise<string> {
-    return (await this.describe(name, version)).config;
+    const { config } = await this.describe(name, version);
+    const shares = this.engine.models.trafficShares(name);
+    return shares ? config.replace(TRAFFIC_IN_JSON, printShares(Object.fromEntries(shares))) : config;
   }
 
   /** Why a model is not ready, or undefined if it is. In lazy mode this does not load it. */
@@ -130,8 +137,22 @@ export class ProtocolService {
     return this.engine.lifecycle.askOwnerForText(METRICS_CALL);
   }
 
+  /** Why clients may not load models or change their shares, or undefined if they may. */
+  whyNoModelControl(): string | undefined {
+    const mode = this.settings.modelControlMode;
+    if (mode === 'explicit' || mode === 'lazy') return undefined;
+    return `the control mode is ${mode}; start with --model-control-mode=explicit`;
+  }
+
   get #isLazy(): boolean {
     return this.settings.modelControlMode === 'lazy';
+  }
+
+  /** Describes the version that answers a call: the one that it names, or else one that the traffic shares choose. */
+  async describeRouted(name: string, version: Version | undefined): Promise<ModelMetadataAndConfig> {
+    const model = await this.describe(name, version?.toString());
+    if (model.versions.length === 1) return model;
+    return this.describe(name, this.engine.models.chooseVersion(name));
   }
 
   /** Describes a model. In lazy mode this loads it, since clients ask for its tensors before they send any. */

@@ -8,6 +8,7 @@ const KEYS = [
   'modelControlMode',
   ...LIMIT_NAMES,
   'allowClientShm',
+  'allowConsole',
   'allowHosts',
   'allowOrigins',
   'allowRemoteControl',

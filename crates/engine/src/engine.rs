@@ -57,6 +57,8 @@ pub struct EngineSettings {
     pub bounds: AdmissionLimits,
     /// Whether a request for a model that is not loaded triggers its load and waits for it.
     pub loads_on_demand: bool,
+    /// Whether the traces of recent slow and failed requests are kept.
+    pub keeps_recent_requests: bool,
     pub http_header_pattern: HeaderPattern,
     pub grpc_header_pattern: HeaderPattern,
 }

@@ -9,10 +9,10 @@ mod semaphore;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nereid_status::Error;
-use nereid_wire::SequenceId;
+use nereid_wire::{QueueAndCompute, SequenceId};
 use parking_lot::Mutex;
 
 use self::cache::CacheLookup;
@@ -20,7 +20,8 @@ use self::semaphore::Semaphore;
 use crate::activity::ActivityCounter;
 use crate::request::cache::CacheNamespace;
 use crate::request::job::ValidRequest;
-use crate::{CallerContext, Engine, FailureReason, ModelPlan, ModelVersionStats};
+use crate::telemetry::history::History;
+use crate::{CallerContext, Engine, FailureReason, ModelPlan, ModelVersionStats, StepStats};
 
 /// The deepest that ensembles may be nested. A load rejects ensembles that contain each other, but two concurrent loads
 /// could each miss the other.
@@ -65,6 +66,8 @@ pub(crate) struct LoadedEnsemble {
     /// A one-permit semaphore for each sequence. Its requests run one at a time, or one could overtake another on the
     /// way to a stateful step.
     sequences: Mutex<HashMap<SequenceId, Weak<Semaphore>>>,
+    /// The time spent in each step. The steps' own statistics would mix in their other callers.
+    step_history: Mutex<History<Vec<StepStats>>>,
 }
 
 impl LoadedEnsemble {
@@ -80,7 +83,33 @@ impl LoadedEnsemble {
         // order to free one.
         let semaphores =
             steps.iter().map(|step| max_in_flight.filter(|_| !step.is_stateful).map(Semaphore::new)).collect();
-        Arc::new(Self { plan, stats, cache_namespace, engine, runs, semaphores, sequences: Mutex::default() })
+        let (sequences, step_history) = Default::default();
+        Arc::new(Self { plan, stats, cache_namespace, engine, runs, semaphores, sequences, step_history })
+    }
+
+    /// The time spent in each step during the last minute in which the ensemble had requests.
+    pub(crate) fn step_stats(&self) -> Vec<StepStats> {
+        let mut sums = vec![StepStats::default(); self.plan.ensemble.steps.len()];
+        for steps in self.step_history.lock().latest_minute() {
+            sums.iter_mut().zip(steps).for_each(|(sum, step)| sum.add(step));
+        }
+        sums
+    }
+
+    /// Counts one call of a step. `stages` is `None` if it did not succeed.
+    fn count_step(&self, step: usize, called: Instant, stages: Option<QueueAndCompute>) {
+        let now = Instant::now();
+        let QueueAndCompute { queue, compute } = stages.unwrap_or_default();
+        let mut history = self.step_history.lock();
+        let steps = history.at(now);
+        steps.resize(self.plan.ensemble.steps.len(), StepStats::default());
+        steps[step].add(&StepStats {
+            calls: 1,
+            total: now - called,
+            successes: stages.is_some().into(),
+            queue,
+            compute,
+        });
     }
 
     /// Starts one request. It keeps its queue reservation until it ends, since it may wait at a semaphore, where no
@@ -109,8 +138,8 @@ impl LoadedEnsemble {
     pub(crate) fn end_sequences(&self, id: Option<&SequenceId>) {
         let Some(engine) = self.engine.upgrade() else { return };
         let stateful = self.plan.ensemble.steps.iter().filter(|step| step.is_stateful);
-        let models = stateful.flat_map(|step| engine.catalog.find(&step.model, step.version.as_deref()));
-        models.for_each(|model| model.end_sequences(id));
+        let models = stateful.flat_map(|step| engine.catalog.versions(&step.model, step.version.as_deref()));
+        models.flatten().for_each(|model| model.end_sequences(id));
     }
 
     fn sequence_semaphore(&self, id: &SequenceId) -> Arc<Semaphore> {

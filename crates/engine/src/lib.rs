@@ -26,9 +26,10 @@ pub use models::pinned::PinnedModels;
 pub use models::plan::{
     InputPlan, InputStacking, LatencyMetricSettings, ModelPlan, OutputPlan, OutputSplitMode, RowProbeMode, TensorPlan,
 };
+pub use models::traffic::TrafficShare;
 pub use request::cache::ResponseCache;
 pub use request::call::{CallerContext, CancelToken, ReplyCallback, StreamedResponseCallback};
-pub use request::dispatch::{FrontEndRequest, RequestTargetAndOrigin, RequestWithCallbacks};
+pub use request::dispatch::{FrontEndRequest, HTTP_PROTOCOL, RequestTargetAndOrigin, RequestWithCallbacks};
 pub use request::offload::CodecThreadPool;
 pub use request::queue_budget::{AdmissionLimits, QueueMemoryReservation};
 pub use request::response_budget::{MIN_COUNTED_RESPONSE_BYTES, ResponseReservation, UnreadResponseBudget};
@@ -37,7 +38,11 @@ pub use request::tokens::TokenInputIndices;
 pub use scheduling::sequence::{ImplicitStatePlan, SequenceFlag, SequenceFlagInput, SequencePlan};
 pub use scheduling::wakeups::DeferredWakeups;
 pub use shared::EngineShared;
+pub use telemetry::history::{INTERVAL, INTERVALS_KEPT, INTERVALS_PER_MINUTE, PeriodStats, StepStats, interval_at};
+pub use telemetry::recent::RecentRequests;
+pub use telemetry::request_log::{RequestLog, RequestLogEntry};
+pub use telemetry::sampler::{TraceSampler, TraceSamplingRates};
 pub use telemetry::stats::{
     ComputeStats, CountAndDuration, FailureReason, Histogram, ModelVersionStats, RequestDurations,
 };
-pub use telemetry::trace::{RequestTrace, TraceSampler, TraceSamplingRates};
+pub use telemetry::trace::{RequestTrace, Span, StepSpans};

@@ -4,3 +4,4 @@ pub(crate) mod catalog;
 pub(crate) mod model;
 pub(crate) mod pinned;
 pub(crate) mod plan;
+pub(crate) mod traffic;

@@ -11,11 +11,16 @@ use crate::request::queue_budget::QueueBudget;
 use crate::scheduling::queue::ModelQueue;
 use crate::scheduling::rate_limiter::RateLimiter;
 use crate::timer::CallbackTimer;
-use crate::{EngineSettings, SharedMemoryRegions, UnreadResponseBudget};
+use crate::{
+    EngineSettings, HTTP_PROTOCOL, RecentRequests, RequestLog, RequestTrace, SharedMemoryRegions, UnreadResponseBudget,
+};
 
 /// The state that all the models of one engine share: log, cache, budgets, threads and rate limiter.
 pub struct EngineShared {
     pub log: LogCallback,
+    pub request_log: RequestLog,
+    /// `None` if the server keeps no recent requests.
+    pub recent_requests: Option<RecentRequests>,
     pub regions: SharedMemoryRegions,
     pub cache: ResponseCache,
     pub limits: RequestSizeLimits,
@@ -35,6 +40,8 @@ impl EngineShared {
     pub fn new(settings: &EngineSettings, log: LogCallback) -> Result<Arc<Self>> {
         let timer = Arc::new(CallbackTimer::start()?);
         Ok(Arc::new(Self {
+            request_log: RequestLog::new(Arc::clone(&log)),
+            recent_requests: settings.keeps_recent_requests.then(RecentRequests::default),
             log,
             regions: SharedMemoryRegions::default(),
             cache: ResponseCache::new(settings.cache_bytes),
@@ -48,6 +55,15 @@ impl EngineShared {
             rate_limiter: RateLimiter::new(settings.resource_supplies.clone()),
             queues: Mutex::default(),
         }))
+    }
+
+    /// Logs a client's request that has ended, and keeps it if it was slow or failed.
+    pub(crate) fn report(&self, trace: &RequestTrace) {
+        // The HTTP front end logs for itself, since one of its calls may make many requests.
+        if self.request_log.is_on() && trace.protocol != HTTP_PROTOCOL {
+            self.request_log.write_trace(trace);
+        }
+        self.recent_requests.iter().for_each(|recent| recent.offer(trace));
     }
 
     pub(crate) fn register_queue(&self, queue: &Arc<ModelQueue>) {

@@ -22,6 +22,15 @@ pub(crate) enum Reply {
     Streamed(http::Response<Body>),
 }
 
+impl Reply {
+    pub(crate) fn headers_mut(&mut self) -> &mut http::HeaderMap {
+        match self {
+            Self::Small(response) => response.headers_mut(),
+            Self::Streamed(response) => response.headers_mut(),
+        }
+    }
+}
+
 impl From<Status> for Reply {
     fn from(status: Status) -> Self {
         Self::Streamed(status.into_http())

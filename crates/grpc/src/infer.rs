@@ -7,15 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use http::HeaderMap;
-use nereid_engine::{
-    CancelToken, Engine, FrontEndRequest, LoadedModelVersion, RequestTargetAndOrigin, StreamedResponseCallback,
-};
+use nereid_engine::{CancelToken, Engine, FrontEndRequest, LoadedModelVersion, StreamedResponseCallback};
 use nereid_status::{Error, Result};
-use nereid_wire::{ForwardedHeaders, Request, Response};
+use nereid_wire::{ForwardedHeaders, QueueAndCompute, Request, Response};
 use prost::Message;
 use tokio::sync::oneshot;
 use tonic::{Status, Streaming};
 
+use crate::call_record::{CallOrigin, CallRecord};
 use crate::codec::HasRawTensors;
 use crate::proto::{ModelInferRequest, ModelInferResponse, ModelStreamInferResponse};
 use crate::response_body::DecoupledRequests;
@@ -25,6 +24,8 @@ use crate::{closing, message, to_status, wakeups};
 
 /// Creates the sink for a decoupled model's streamed responses, given the names of the outputs in shared memory.
 type ResponseSinkFactory = Box<dyn FnOnce(Vec<String>) -> Result<StreamedResponseCallback> + Send>;
+
+type TimedResponse = (ModelInferResponse, QueueAndCompute);
 
 impl HasRawTensors for ModelInferRequest {
     fn tensors(&mut self) -> &mut [Bytes] {
@@ -36,23 +37,28 @@ pub(crate) async fn unary(
     engine: &Arc<Engine>,
     request: ModelInferRequest,
     metadata: &HeaderMap,
+    record: &mut CallRecord,
 ) -> Result<ModelInferResponse> {
     let (reply, outcome) = oneshot::channel();
     let id = request.id.clone();
     let problem = "ModelInfer RPC doesn't support models with decoupled transaction policy; use ModelStreamInfer";
     let refuse = Box::new(move |_| Err(Error::unsupported(problem)));
-    let _call = start(engine, request, metadata, refuse, |outcome| drop(reply.send(outcome)));
-    Ok(ModelInferResponse { id, ..outcome.await.map_err(|_| closing())?? })
+    let _call = start(engine, request, metadata, &record.origin, refuse, |outcome| drop(reply.send(outcome)));
+    record.is_submitted = true;
+    let (response, stages) = outcome.await.map_err(|_| closing())??;
+    record.stages = Some(stages);
+    Ok(ModelInferResponse { id, ..response })
 }
 
 pub(crate) fn streaming(
     engine: Arc<Engine>,
     call: tonic::Request<Streaming<ModelInferRequest>>,
+    origin: CallOrigin,
     shutdown: ShutdownSignal,
     decoupled: DecoupledRequests,
 ) -> BoxStream<'static, Result<ModelStreamInferResponse, Status>> {
     let (metadata, _, requests) = call.into_parts();
-    let ends_on_error = text(metadata.as_ref(), "triton_grpc_error").is_some_and(|value| value == "true");
+    let ends_on_error = metadata.get("triton_grpc_error").is_some_and(|value| value == "true");
     stream::serve(Arc::clone(&engine), requests, shutdown, move |request, events| {
         let response_sink = stream_parts(&request, events.clone(), decoupled.clone());
         let id = request.id.clone();
@@ -69,7 +75,8 @@ pub(crate) fn streaming(
                 StreamReplyEvent::Ended(Ok(ModelStreamInferResponse { error_message: error.to_string(), ..about }))
             }
         };
-        start(&engine, request, metadata.as_ref(), response_sink, move |outcome| events.post(last_event(outcome)))
+        let reply = move |outcome: Result<TimedResponse>| events.post(last_event(outcome.map(|(last, _)| last)));
+        start(&engine, request, metadata.as_ref(), &origin, response_sink, reply)
     })
 }
 
@@ -101,29 +108,18 @@ fn stream_reply(id: String, mut response: ModelInferResponse, is_final: bool) ->
     }
 }
 
-pub(crate) fn text(metadata: &HeaderMap, key: &str) -> Option<String> {
-    Some(metadata.get(key)?.to_str().ok()?.into())
-}
-
 fn start(
     engine: &Arc<Engine>,
     mut request: ModelInferRequest,
     metadata: &HeaderMap,
+    origin: &CallOrigin,
     response_sink: ResponseSinkFactory,
-    reply: impl FnOnce(Result<ModelInferResponse>) + Send + 'static,
+    reply: impl FnOnce(Result<TimedResponse>) + Send + 'static,
 ) -> CancelOnDrop {
     let version = Some(mem::take(&mut request.model_version)).filter(|version| !version.is_empty());
-    let traceparent = text(metadata, "traceparent");
-    let tracestate = text(metadata, "tracestate");
     let pairs = metadata.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
     let headers = engine.shared.grpc_header_pattern.select(pairs);
-    let target = RequestTargetAndOrigin {
-        model: mem::take(&mut request.model_name),
-        version,
-        protocol: "grpc",
-        traceparent,
-        tracestate,
-    };
+    let target = origin.target(mem::take(&mut request.model_name), version);
     let adapter =
         GrpcRequestAdapter { request, headers, shared: Vec::new(), response_sink: Some(response_sink), reply };
     CancelOnDrop(wakeups::defer(|| engine.infer(target, adapter)))
@@ -148,7 +144,7 @@ struct GrpcRequestAdapter<R> {
     reply: R,
 }
 
-impl<R: FnOnce(Result<ModelInferResponse>) + Send + 'static> FrontEndRequest for GrpcRequestAdapter<R> {
+impl<R: FnOnce(Result<TimedResponse>) + Send + 'static> FrontEndRequest for GrpcRequestAdapter<R> {
     fn size(&self) -> usize {
         self.request.encoded_len()
     }
@@ -166,6 +162,9 @@ impl<R: FnOnce(Result<ModelInferResponse>) + Send + 'static> FrontEndRequest for
     }
 
     fn reply(self, outcome: Result<Response>) {
-        (self.reply)(outcome.map(|response| message::encode(response, &self.shared)));
+        (self.reply)(outcome.map(|response| {
+            let stages = response.queue_and_compute();
+            (message::encode(response, &self.shared), stages)
+        }));
     }
 }

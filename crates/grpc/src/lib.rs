@@ -6,6 +6,7 @@
 mod access;
 mod bind;
 mod call;
+mod call_record;
 mod codec;
 mod connection;
 mod forward;

@@ -24,6 +24,7 @@ use tower::{ServiceExt, service_fn};
 
 use crate::access::AccessRules;
 use crate::call::Reply;
+use crate::call_record::{CallOrigin, CallRecord};
 use crate::codec::{self, TensorCompactingCodec};
 use crate::connection::Connection;
 use crate::forward::PassThroughCodec;
@@ -99,11 +100,16 @@ impl Router {
     pub(crate) async fn call(&self, request: http::Request<RecvStream>, connection: Arc<Connection>) -> Reply {
         let (head, body) = request.into_parts();
         let deadline = timeout(&head).map(|timeout| Instant::now() + timeout);
-        tokio::select! {
+        let mut record = CallRecord::begin(&head.headers);
+        let outcome = tokio::select! {
             biased;
-            reply = self.route(&head, body, connection, deadline) => reply.unwrap_or_else(Reply::from),
-            () = wait_until(deadline) => Status::deadline_exceeded("Deadline Exceeded").into(),
-        }
+            outcome = self.route(&head, body, connection, deadline, &mut record) => outcome,
+            () = wait_until(deadline) => Err(Status::deadline_exceeded("Deadline Exceeded")),
+        };
+        record.log(&self.engine.shared.request_log, &head, outcome.as_ref().err());
+        let mut reply = outcome.unwrap_or_else(Reply::from);
+        record.add_headers(reply.headers_mut());
+        reply
     }
 
     async fn route(
@@ -112,6 +118,7 @@ impl Router {
         body: RecvStream,
         connection: Arc<Connection>,
         deadline: Option<Instant>,
+        record: &mut CallRecord,
     ) -> Result<Reply, Status> {
         let Route { handler, limits, .. } = self.admit(head, &connection)?;
         let mut body =
@@ -121,7 +128,7 @@ impl Router {
             Handler::Streaming(handler) => {
                 let decoupled = DecoupledRequests::default();
                 // Boxed, so that unary calls do not carry this large future.
-                let response = Box::pin(self.stream(handler, head, body, decoupled.clone())).await?;
+                let response = Box::pin(self.stream(handler, head, body, &record.origin, decoupled.clone())).await?;
                 return Ok(self.watch_for_stalls(response, connection, Some(decoupled), deadline));
             }
         };
@@ -131,7 +138,7 @@ impl Router {
         })?;
         drop(body);
         let encoding = self.compresses.then(|| unary::accepted_encoding(&head.headers)).flatten();
-        let response = unary::response(self.unary(handler, head, request).await?, encoding)?;
+        let response = unary::response(self.unary(handler, head, request, record).await?, encoding)?;
         if response.body().len() < MIN_COUNTED_RESPONSE_BYTES {
             return Ok(Reply::Small(response));
         }
@@ -154,15 +161,20 @@ impl Router {
     }
 
     /// Runs a unary method, and returns its encoded reply.
-    async fn unary(&self, handler: &UnaryHandler, head: &Parts, request: Bytes) -> Result<Vec<u8>, Status> {
+    async fn unary(
+        &self,
+        handler: &UnaryHandler,
+        head: &Parts,
+        request: Bytes,
+        record: &mut CallRecord,
+    ) -> Result<Vec<u8>, Status> {
         match handler {
             UnaryHandler::Infer => {
-                let reply = infer::unary(&self.engine, codec::decode(request)?, &head.headers);
+                let reply = infer::unary(&self.engine, codec::decode(request)?, &head.headers, record);
                 reply.await.map(|reply| unary::encode(&reply))
             }
             UnaryHandler::LegacyInfer => {
-                let traceparent = infer::text(&head.headers, "traceparent");
-                let reply = self.legacy.infer(codec::decode(request)?, traceparent).boxed();
+                let reply = self.legacy.infer(codec::decode(request)?, record).boxed();
                 reply.await.map(|reply| unary::encode(&reply))
             }
             UnaryHandler::Forward(method) => {
@@ -182,6 +194,7 @@ impl Router {
         handler: &StreamingHandler,
         head: &Parts,
         mut body: LimitCheckedBody,
+        origin: &CallOrigin,
         decoupled: DecoupledRequests,
     ) -> Result<http::Response<Body>, Status> {
         let engine = || Arc::clone(&self.engine);
@@ -189,12 +202,13 @@ impl Router {
         let call = |body| http::Request::from_parts(head.clone(), body);
         Ok(match handler {
             StreamingHandler::Infer => {
-                let replies = |call| infer::streaming(engine(), call, closing(), decoupled.clone());
+                let replies = |call| infer::streaming(engine(), call, origin.clone(), closing(), decoupled.clone());
                 let method = service_fn(|call| ready(Ok(Response::new(replies(call)))));
                 self.grpc(TensorCompactingCodec::NEW).streaming(method, call(body.into_stream())).await
             }
             StreamingHandler::LegacyInfer => {
-                let method = service_fn(|call| ready(Ok(Response::new(self.legacy.stream(call, closing())))));
+                let method =
+                    service_fn(|call| ready(Ok(Response::new(self.legacy.stream(call, origin.clone(), closing())))));
                 self.grpc(TensorCompactingCodec::NEW).streaming(method, call(body.into_stream())).await
             }
             StreamingHandler::Watch(method) => {

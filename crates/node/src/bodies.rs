@@ -7,8 +7,8 @@ use std::sync::{Arc, Weak};
 use napi::Env;
 use napi_derive::napi;
 use nereid_engine::{
-    Engine, FrontEndRequest, LoadedModelVersion, MIN_COUNTED_RESPONSE_BYTES, QueueMemoryReservation,
-    RequestTargetAndOrigin, StreamedResponseCallback, UnreadResponseBudget,
+    Engine, EngineShared, FrontEndRequest, LoadedModelVersion, MIN_COUNTED_RESPONSE_BYTES, QueueMemoryReservation,
+    RequestTargetAndOrigin, StreamedResponseCallback,
 };
 use nereid_status::{Result, contain_panic};
 use nereid_wire::{
@@ -171,6 +171,7 @@ impl EngineHandle {
         &mut self,
         model: String,
         dialect: String,
+        call_id: String,
         options: Option<EncodedRequestOptions>,
         body: &mut IncomingBody,
     ) -> AsyncCallTicket<EncodedReply, EncodedReply> {
@@ -180,27 +181,23 @@ impl EngineHandle {
         let dialect = BodyFormat::named(&dialect);
         let mut wakeups = mem::take(&mut self.wakeups);
         let start = |engine: &Arc<EngineWithSharedState>, reply| {
-            let target =
-                RequestTargetAndOrigin { model, version, protocol: dialect.protocol(), traceparent, tracestate };
+            let target = RequestTargetAndOrigin {
+                model,
+                version,
+                protocol: dialect.protocol(),
+                call_id,
+                traceparent,
+                tracestate,
+            };
             if let Some(legacy) = legacy {
                 return Ok(Some(engine.infer(target, legacy.exchange(body.into_binary(), reply)?)));
             }
-            let limits = engine.shared.limits;
-            let responses = Arc::clone(&engine.shared.responses);
+            let shared = Arc::clone(&engine.shared);
             let session = session.map(|session| session as u64);
             let pairs = headers.iter().flatten().map(|(name, value)| (name.as_str(), value.as_bytes()));
             let headers = engine.shared.http_header_pattern.select(pairs);
-            let exchange = BodyRequestAdapter {
-                body,
-                dialect,
-                session,
-                headers,
-                limits,
-                responses,
-                encoder: None,
-                single: None,
-                reply,
-            };
+            let exchange =
+                BodyRequestAdapter { body, dialect, session, headers, shared, encoder: None, single: None, reply };
             Ok(Some(engine.infer(target, exchange)))
         };
         let ticket = wakeups.defer(|| self.begin(start));
@@ -214,13 +211,14 @@ impl EngineHandle {
         &mut self,
         model: String,
         dialect: String,
+        call_id: String,
         options: Option<EncodedRequestOptions>,
         bytes: &[u8],
         json_length: Option<f64>,
     ) -> AsyncCallTicket<EncodedReply, EncodedReply> {
         let mut body = IncomingBody::new(bytes.len() as f64, json_length);
         body.append(bytes);
-        self.submit_body(model, dialect, options, &mut body)
+        self.submit_body(model, dialect, call_id, options, &mut body)
     }
 
     /// Wakes the models for which bodies have been submitted.
@@ -236,8 +234,7 @@ struct BodyRequestAdapter {
     dialect: BodyFormat,
     session: Option<u64>,
     headers: ForwardedHeaders,
-    limits: RequestSizeLimits,
-    responses: Arc<UnreadResponseBudget>,
+    shared: Arc<EngineShared>,
     /// Set once the body is decoded.
     encoder: Option<ResponseEncoder>,
     /// Set if the model is decoupled and the dialect takes only one response.
@@ -255,7 +252,7 @@ impl FrontEndRequest for BodyRequestAdapter {
     }
 
     fn decode(&mut self, model: &LoadedModelVersion) -> Result<Request> {
-        let (mut request, encoder) = self.body.take().decode(self.dialect, model, &self.limits)?;
+        let (mut request, encoder) = self.body.take().decode(self.dialect, model, &self.shared.limits)?;
         request.context.session = self.session;
         mem::take(&mut self.headers).add_to(&mut request.context)?;
         self.encoder = Some(encoder);
@@ -266,9 +263,9 @@ impl FrontEndRequest for BodyRequestAdapter {
         let reply = self.reply.clone();
         Ok(match self.encoder.as_ref().expect("a request is decoded before it streams").streaming()? {
             DecoupledResponseMode::EachResponse(encoder) => {
-                let responses = Arc::clone(&self.responses);
+                let shared = Arc::clone(&self.shared);
                 Box::new(move |response, receipt| {
-                    reply.send_part(contain_panic(|| encode(&encoder, &response, &responses)), Some(receipt));
+                    reply.send_part(contain_panic(|| encode(&encoder, &response, &shared)), Some(receipt));
                 })
             }
             DecoupledResponseMode::SingleResponse => {
@@ -291,15 +288,19 @@ impl FrontEndRequest for BodyRequestAdapter {
             Some(single) => outcome.and_then(|last| single.lock().finish(last)),
             None => outcome,
         };
-        let encode =
-            |response| encode(&self.encoder.expect("a request that ran was decoded"), &response, &self.responses);
+        let encode = |response| encode(&self.encoder.expect("a request that ran was decoded"), &response, &self.shared);
         self.reply.send(contain_panic(|| outcome.and_then(encode)));
     }
 }
 
 /// Encodes a response. A large one reserves response budget for its JSON first, and holds it until it is released.
-fn encode(encoder: &ResponseEncoder, response: &Response, budget: &Arc<UnreadResponseBudget>) -> Result<EncodedReply> {
+fn encode(encoder: &ResponseEncoder, response: &Response, shared: &EngineShared) -> Result<EncodedReply> {
+    let budget = &shared.responses;
     let is_large = response.byte_size() >= MIN_COUNTED_RESPONSE_BYTES;
     let _reservation = is_large.then(|| budget.reserve(encoder.estimate_json_bytes(response))).transpose()?;
-    Ok(EncodedReply::new(encoder.encode(response)?, |json| budget.count(json.len()).attach(json.into())))
+    let share = |json: Vec<u8>| budget.count(json.len()).attach(json.into());
+    Ok(EncodedReply {
+        model_version: shared.request_log.is_on().then(|| response.model_version.to_string()),
+        ..EncodedReply::new(encoder.encode(response)?, response.queue_and_compute(), share)
+    })
 }

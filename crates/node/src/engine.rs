@@ -29,6 +29,7 @@ pub struct EngineOptions {
     pub cache_bytes: f64,
     pub resource_supplies: Vec<ResourceCount>,
     pub loads_on_demand: bool,
+    pub keeps_recent_requests: bool,
     pub http_header_pattern: Option<String>,
     pub grpc_header_pattern: Option<String>,
     /// The option that each command-line flag sets, for the advice in errors.
@@ -96,6 +97,7 @@ impl EngineWithSharedState {
             cache_bytes: options.cache_bytes as usize,
             resource_supplies: options.resource_supplies.into_iter().map(Into::into).collect(),
             loads_on_demand: options.loads_on_demand,
+            keeps_recent_requests: options.keeps_recent_requests,
             http_header_pattern: HeaderPattern::new(options.http_header_pattern.as_deref())?,
             grpc_header_pattern: HeaderPattern::new(options.grpc_header_pattern.as_deref())?,
         };

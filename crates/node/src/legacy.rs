@@ -33,9 +33,10 @@ impl LegacyRequestHeaders {
         body: Bytes,
         reply: TicketResultSender<EncodedReply, EncodedReply>,
     ) -> Result<impl FrontEndRequest> {
-        let encode = |LegacyHttpInferReply { header, body }| EncodedReply {
+        let encode = |LegacyHttpInferReply { header, body, model_version, stages }| EncodedReply {
             legacy_header: Some(header),
-            ..EncodedResponse { json: Vec::new(), binary: body }.into()
+            model_version: Some(model_version.to_string()),
+            ..EncodedReply::new(EncodedResponse { json: Vec::new(), binary: body }, stages, Bytes::from)
         };
         http::exchange(self.header, body, named(&self.format), move |outcome| reply.send(outcome.map(encode)))
     }

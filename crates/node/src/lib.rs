@@ -4,6 +4,7 @@
 //! methods return a [`ticket::AsyncCallTicket`] at once. Their results wait in the handle's [`outbox::JsResultQueue`],
 //! and one wake-up of the event loop drains them all.
 
+mod activity;
 pub mod backends;
 pub mod bodies;
 pub mod compression;
@@ -33,5 +34,6 @@ pub mod store;
 mod tensorrt;
 pub mod tensors;
 pub mod ticket;
+pub mod traces;
 mod values;
 pub mod workers;

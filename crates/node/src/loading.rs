@@ -8,7 +8,7 @@ use napi::Env;
 use napi::bindgen_prelude::ClassInstance;
 use napi_derive::napi;
 use nereid_backend::{DeclaredTensor, OpenedModel};
-use nereid_engine::{BackendOrEnsemble, Engine, LoadedModelVersion};
+use nereid_engine::{BackendOrEnsemble, Engine, LoadedModelVersion, TrafficShare};
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
 
@@ -154,16 +154,29 @@ impl EngineHandle {
     }
 
     /// Routes the model's requests to these versions before it returns. The ticket completes when the replaced versions
-    /// are gone.
+    /// are gone. Without `shares`, the highest version takes the requests that name none.
     #[napi(catch_unwind)]
-    pub fn publish(&mut self, name: String, versions: Vec<ClassInstance<StagedModel>>) -> AsyncCallTicket<()> {
+    pub fn publish(
+        &mut self,
+        name: String,
+        versions: Vec<ClassInstance<StagedModel>>,
+        shares: Option<Vec<(String, f64)>>,
+    ) -> AsyncCallTicket<()> {
         let started = versions.iter().map(|model| match model.take() {
             LoadStage::Started(model) => Ok(model),
             _ => Err(Error::internal("only a started model can be published")),
         });
-        let replaced =
-            self.engine().and_then(|engine| Ok(engine.catalog.publish(name, started.collect::<Result<_>>()?)));
+        let shares = shares.map(parse_shares);
+        let replaced = self
+            .engine()
+            .and_then(|engine| engine.catalog.publish(name, started.collect::<Result<_>>()?, shares.as_deref()));
         self.retire(replaced)
+    }
+
+    /// Changes the percentage of a served model's traffic that each version gets.
+    #[napi(catch_unwind)]
+    pub fn set_traffic_shares(&self, env: &Env, name: String, shares: Vec<(String, f64)>) -> napi::Result<()> {
+        self.engine().and_then(|engine| engine.catalog.set_shares(&name, &parse_shares(shares))).map_err(thrown(env))
     }
 
     /// Unloads all of a model's versions. Requests for it get `reason`. With `keepsCounts`, its next load continues its
@@ -179,6 +192,10 @@ impl EngineHandle {
         self.engine().map_err(thrown(env))?.ready.store(ready, Ordering::Relaxed);
         Ok(())
     }
+}
+
+fn parse_shares(shares: Vec<(String, f64)>) -> Vec<TrafficShare> {
+    shares.into_iter().filter_map(|(version, share)| Some((version.parse().ok()?, share))).collect()
 }
 
 impl EngineHandle {

@@ -86,6 +86,10 @@ impl JsResultQueue {
         }
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.state.lock().as_ref().map_or(0, |state| state.deliveries.len())
+    }
+
     pub(crate) fn take(&self) -> Vec<QueuedResult> {
         self.state.lock().as_mut().map(|state| mem::take(&mut state.deliveries)).unwrap_or_default()
     }

@@ -1,22 +1,21 @@
 //! What the engine sends to its owner, the thread that created it: the log, traces, and calls for it to answer.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use napi::bindgen_prelude::BigInt;
 use napi_derive::napi;
 use nereid_backend::{LogCallback, LogSeverity};
-use nereid_engine::{ControlPlane, ControlReplyCallback, RequestTrace, TraceSamplingRates};
+use nereid_engine::{ControlPlane, ControlReplyCallback, RequestTrace};
 use nereid_status::{Error, Result};
 use nereid_tensor::Bytes;
-use nereid_wire::ExecutionTimings;
 
 use crate::failure::Failure;
 use crate::handle::EngineHandle;
 use crate::outbox::JsResultQueue;
 use crate::ticket::AsyncCallTicket;
+use crate::traces::TraceRecord;
 use crate::values::BytesLentToJs;
 
 /// The reserved ticket under which `LogMessage`s are delivered.
@@ -36,7 +35,11 @@ pub struct LogMessage {
     pub text: String,
 }
 
+/// Log lines are dropped while this many results wait for the owner, so that a blocked log cannot fill the memory.
+const MAX_LOG_BACKLOG: usize = 100_000;
+
 pub(crate) fn log(outbox: Arc<JsResultQueue>) -> LogCallback {
+    let dropped = AtomicU64::new(0);
     Arc::new(move |level, text| {
         let level = match level {
             LogSeverity::Verbose => "debug",
@@ -44,7 +47,17 @@ pub(crate) fn log(outbox: Arc<JsResultQueue>) -> LogCallback {
             LogSeverity::Warning => "warn",
             LogSeverity::Error => "error",
         };
-        outbox.post(LOG_TICKET, Ok(LogMessage { level, text: text.into() }));
+        if outbox.len() < MAX_LOG_BACKLOG {
+            let skipped = dropped.swap(0, Relaxed);
+            if skipped > 0 {
+                let text =
+                    format!("{skipped} lines were left out of the log, since they came faster than it is written");
+                outbox.post(LOG_TICKET, Ok(LogMessage { level: "warn", text }));
+            }
+            outbox.post(LOG_TICKET, Ok(LogMessage { level, text: text.into() }));
+        } else {
+            dropped.fetch_add(1, Relaxed);
+        }
     })
 }
 
@@ -142,63 +155,6 @@ impl Drop for ControlPlaneCall {
     }
 }
 
-#[napi(object, object_from_js = false)]
-pub struct TraceRecord {
-    pub model_name: String,
-    pub model_version: String,
-    pub request_id: String,
-    pub protocol: &'static str,
-    pub traceparent: Option<String>,
-    pub tracestate: Option<String>,
-    /// When the request arrived. All times are in nanoseconds since the epoch.
-    pub start: BigInt,
-    pub end: BigInt,
-    /// The times of the model's execution. Absent after a failure or a cache hit.
-    pub run: Option<RunTimestamps>,
-    pub error: Option<Failure>,
-}
-
-#[napi(object, object_from_js = false)]
-pub struct RunTimestamps {
-    pub queue_start: BigInt,
-    pub compute_start: BigInt,
-    pub input_end: BigInt,
-    pub output_start: BigInt,
-    pub compute_end: BigInt,
-    pub batch_rows: u32,
-}
-
-impl From<RequestTrace> for TraceRecord {
-    fn from(trace: RequestTrace) -> Self {
-        let (wall, began) = trace.began;
-        let start = wall.duration_since(UNIX_EPOCH).unwrap_or_default();
-        let after = |time: Duration| BigInt::from((start + time.min(trace.duration)).as_nanos() as u64);
-        let convert = |run: ExecutionTimings| {
-            let waited = run.started - began;
-            RunTimestamps {
-                queue_start: after(run.queued - began),
-                compute_start: after(waited),
-                input_end: after(waited + run.input),
-                output_start: after(waited + run.input + run.infer),
-                compute_end: after(waited + run.input + run.infer + run.output),
-                batch_rows: run.batch_rows as u32,
-            }
-        };
-        Self {
-            model_name: trace.model_name.to_string(),
-            model_version: trace.model_version.to_string(),
-            request_id: trace.request_id,
-            protocol: trace.protocol,
-            traceparent: trace.traceparent,
-            tracestate: trace.tracestate,
-            start: after(Duration::ZERO),
-            end: after(trace.duration),
-            run: trace.run.map(convert),
-            error: trace.error.map(Failure::from),
-        }
-    }
-}
-
 #[napi]
 impl EngineHandle {
     /// Calls a method of the thread that created the engine, from any thread. Arguments and result are JSON.
@@ -229,22 +185,5 @@ impl EngineHandle {
             call.settle(Ok(pieces.concat()));
             Ok(())
         })
-    }
-
-    /// Sets how often requests are traced: one in `rate`, by default and for named models. With `followsCallers`, a
-    /// request's `traceparent` decides.
-    #[napi(catch_unwind)]
-    pub fn set_trace_sampling(
-        &self,
-        rate: Option<f64>,
-        rates_by_model: Vec<(String, Option<f64>)>,
-        follows_callers: bool,
-    ) {
-        let whole = |rate: Option<f64>| rate.map(|rate| rate as u64);
-        let rates_by_model: HashMap<_, _> =
-            rates_by_model.into_iter().map(|(name, rate)| (name, whole(rate))).collect();
-        if let Ok(engine) = self.engine() {
-            engine.tracer.configure(TraceSamplingRates { rate: whole(rate), rates_by_model, follows_callers });
-        }
     }
 }

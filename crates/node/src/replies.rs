@@ -7,8 +7,9 @@ use std::iter;
 use napi::bindgen_prelude::{ArrayBuffer, Either};
 use napi_derive::napi;
 use nereid_tensor::Bytes;
-use nereid_wire::EncodedResponse;
+use nereid_wire::{EncodedResponse, QueueAndCompute};
 
+use crate::activity::milliseconds;
 use crate::values::{BytesLentToJs, Latin1String};
 
 /// A reply up to this size is copied, which is cheaper than lending its memory to JavaScript.
@@ -24,18 +25,17 @@ pub struct EncodedReply {
     pub json_length: Option<f64>,
     /// The value of the old API's `NV-InferResponse` header.
     pub legacy_header: Option<String>,
-}
-
-impl From<EncodedResponse> for EncodedReply {
-    fn from(encoded: EncodedResponse) -> Self {
-        Self::new(encoded, Bytes::from)
-    }
+    pub queue_ms: f64,
+    pub compute_ms: f64,
+    /// The version that answered. Only the request log needs it, so it is absent while that is off.
+    pub model_version: Option<String>,
 }
 
 impl EncodedReply {
     /// Copies a short reply and lends a long one, whose JSON `share` first turns into shared bytes.
     pub(crate) fn new(
         EncodedResponse { mut json, binary }: EncodedResponse,
+        QueueAndCompute { queue, compute }: QueueAndCompute,
         share: impl FnOnce(Vec<u8>) -> Bytes,
     ) -> Self {
         let json_length = (!binary.is_empty()).then_some(json.len() as f64);
@@ -45,7 +45,8 @@ impl EncodedReply {
         } else {
             Either::B(LongReply { chunks: iter::once(share(json)).chain(binary).collect() })
         };
-        Self { body, json_length, legacy_header: None }
+        let [queue_ms, compute_ms] = [queue, compute].map(milliseconds);
+        Self { body, json_length, legacy_header: None, queue_ms, compute_ms, model_version: None }
     }
 }
 

@@ -80,6 +80,24 @@ impl EngineHandle {
         Ok(models.iter().map(|model| model.plan().description.clone()).collect())
     }
 
+    #[napi(catch_unwind)]
+    pub fn is_serving(&self, name: String) -> bool {
+        self.engine().is_ok_and(|engine| engine.catalog.is_serving(&name))
+    }
+
+    /// Each served version's percentage of the requests that name none, if the model's traffic is split.
+    #[napi(catch_unwind)]
+    pub fn traffic_shares(&self, name: String) -> Option<Vec<(String, f64)>> {
+        let shares = self.engine().ok()?.catalog.shares(&name)?;
+        Some(shares.into_iter().map(|(version, share)| (version.to_string(), share)).collect())
+    }
+
+    /// Chooses a version as for a request that names none, for a call that must make several requests to one.
+    #[napi(catch_unwind)]
+    pub fn choose_version(&self, env: &Env, name: String) -> napi::Result<String> {
+        Ok(self.engine().and_then(|engine| engine.catalog.choose_version(&name)).map_err(thrown(env))?.to_string())
+    }
+
     /// The JSON of the `ModelStats` of one version of a model, or of each version, in an array.
     #[napi(catch_unwind)]
     pub fn statistics(&self, env: &Env, name: String, version: Option<String>) -> napi::Result<String> {
@@ -170,7 +188,7 @@ impl EngineHandle {
 }
 
 impl EngineHandle {
-    fn versions(&self, name: &str, version: Option<&str>) -> Result<Vec<Arc<LoadedModelVersion>>> {
+    pub(crate) fn versions(&self, name: &str, version: Option<&str>) -> Result<Vec<Arc<LoadedModelVersion>>> {
         self.engine()?.catalog.versions(name, version)
     }
 }

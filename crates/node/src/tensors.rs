@@ -8,13 +8,14 @@ use napi_derive::napi;
 use nereid_backend_worker::UntypedInput;
 use nereid_backend_worker::guest::ServerConnection;
 use nereid_engine::{
-    CancelToken, FrontEndRequest, LoadedModelVersion, RequestTargetAndOrigin, RequestWithCallbacks,
+    CancelToken, FrontEndRequest, HTTP_PROTOCOL, LoadedModelVersion, RequestTargetAndOrigin, RequestWithCallbacks,
     StreamedResponseCallback,
 };
 use nereid_status::{Error, Result};
 use nereid_tensor::{DataType, Shape, StringElementIter, Tensor, push_string};
-use nereid_wire::{Parameters, Request, RequestContext, RequestedOutput, Response, decode_elements};
+use nereid_wire::{Parameters, QueueAndCompute, Request, RequestContext, RequestedOutput, Response, decode_elements};
 
+use crate::activity::milliseconds;
 use crate::handle::EngineHandle;
 use crate::ticket::{AsyncCallTicket, TicketResultSender};
 use crate::values::BytesCopiedToJs;
@@ -22,7 +23,10 @@ use crate::values::BytesCopiedToJs;
 #[napi(object, object_to_js = false)]
 pub struct TensorRequest<'env> {
     pub id: Option<String>,
+    /// The `X-Request-Id` of the HTTP call that makes the request, if one does.
+    pub call_id: Option<String>,
     pub traceparent: Option<String>,
+    pub tracestate: Option<String>,
     pub inputs: Vec<InputTensor<'env>>,
     pub outputs: Vec<OutputRequest>,
     pub priority: f64,
@@ -61,6 +65,8 @@ pub struct TensorResponse {
     pub outputs: Vec<OutputTensor>,
     /// The response's parameters, as JSON.
     pub parameters: Option<String>,
+    pub queue_ms: f64,
+    pub compute_ms: f64,
 }
 
 #[napi(object, object_from_js = false)]
@@ -86,15 +92,29 @@ impl EngineHandle {
     ) -> AsyncCallTicket<TensorResponse, TensorResponse> {
         let is_model = self.is_model;
         self.begin(|engine, reply| {
-            let TensorRequest { id, traceparent, inputs, outputs, priority, timeout_microseconds, parameters } =
-                request;
+            let TensorRequest {
+                id,
+                call_id,
+                traceparent,
+                tracestate,
+                inputs,
+                outputs,
+                priority,
+                timeout_microseconds,
+                parameters,
+            } = request;
             let mut context =
                 RequestContext { id: id.unwrap_or_default(), priority: priority as u64, ..RequestContext::default() };
             context.set_timeout(timeout_microseconds as u64);
             context.extend(parameters.as_deref().map(Parameters::from_json).transpose()?.unwrap_or_default())?;
             let inputs = inputs.into_iter().map(InputTensor::copy).collect::<Result<_>>()?;
-            let inner = RequestTargetAndOrigin { traceparent, ..RequestTargetAndOrigin::internal(model, version) };
-            let target = if is_model { inner } else { RequestTargetAndOrigin { protocol: "library", ..inner } };
+            let inner =
+                RequestTargetAndOrigin { traceparent, tracestate, ..RequestTargetAndOrigin::internal(model, version) };
+            let target = match call_id {
+                _ if is_model => inner,
+                Some(call_id) => RequestTargetAndOrigin { protocol: HTTP_PROTOCOL, call_id, ..inner },
+                None => RequestTargetAndOrigin { protocol: "library", ..inner },
+            };
             let exchange = TensorRequestAdapter { inputs, outputs, context, streams, reply };
             match engine.server.get() {
                 Some(server) => exchange.forward(server, target).map(Some),
@@ -222,16 +242,17 @@ impl FrontEndRequest for TensorRequestAdapter {
     }
 }
 
-fn convert(
-    Response { model_version, outputs, parameters, .. }: Response,
-    asked: &[OutputRequest],
-) -> Result<TensorResponse> {
+fn convert(response: Response, asked: &[OutputRequest]) -> Result<TensorResponse> {
+    let QueueAndCompute { queue, compute } = response.queue_and_compute();
+    let Response { model_version, outputs, parameters, .. } = response;
     let is_binary = |name: &str| asked.iter().any(|output| output.binary && output.name == name);
     let not_text = |name: &str| format!("output '{name}' is not UTF-8 text; ask for it with {{ binary: true }}");
     Ok(TensorResponse {
         model_version: model_version.to_string(),
         outputs: to_js(outputs, is_binary, not_text)?,
         parameters: (!parameters.is_empty()).then(|| parameters.to_json()),
+        queue_ms: milliseconds(queue),
+        compute_ms: milliseconds(compute),
     })
 }
 

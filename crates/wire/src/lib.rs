@@ -37,6 +37,6 @@ pub use envelope::WebSocketRoutingFields;
 pub use forwarded_headers::{ForwardedHeaders, HeaderPattern};
 pub use limits::RequestSizeLimits;
 pub use message::{
-    ExecutionTimings, ExpectedInput, MAX_RANK, Request, RequestedOutput, Response, SharedMemoryInput,
+    ExecutionTimings, ExpectedInput, MAX_RANK, QueueAndCompute, Request, RequestedOutput, Response, SharedMemoryInput,
     SharedMemoryParameters, SharedMemoryRange, check_count,
 };

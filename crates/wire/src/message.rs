@@ -89,7 +89,7 @@ pub struct Response {
     pub model_version: i64,
     pub outputs: Vec<(Arc<str>, Tensor)>,
     pub parameters: Parameters,
-    /// The timings of the execution. `None` if no model ran, as on a cache hit.
+    /// The timings of the execution, up to this response if more follow. `None` if no model ran, as on a cache hit.
     pub run: Option<ExecutionTimings>,
 }
 
@@ -97,6 +97,11 @@ impl Response {
     /// The total size of the output tensors, in bytes.
     pub fn byte_size(&self) -> usize {
         self.outputs.iter().map(|(_, tensor)| tensor.byte_size()).sum()
+    }
+
+    /// Both are zero if no model ran.
+    pub fn queue_and_compute(&self) -> QueueAndCompute {
+        self.run.map(QueueAndCompute::from).unwrap_or_default()
     }
 
     /// Whether the response has no outputs or parameters, as when a decoupled model only signals that it has finished.
@@ -114,6 +119,19 @@ pub struct ExecutionTimings {
     pub infer: Duration,
     pub output: Duration,
     pub batch_rows: usize,
+}
+
+/// How long a request waited and ran, as `Server-Timing` reports it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QueueAndCompute {
+    pub queue: Duration,
+    pub compute: Duration,
+}
+
+impl From<ExecutionTimings> for QueueAndCompute {
+    fn from(run: ExecutionTimings) -> Self {
+        Self { queue: run.started - run.queued, compute: run.input + run.infer + run.output }
+    }
 }
 
 /// A model input's name, type and dimensions, for decoding bodies that do not state them.

@@ -12,7 +12,7 @@ import { checkSpelling, readRowOptions } from '../http/members.js';
 const REQUIRED_MEMBERS = ['model', 'query', 'documents'];
 const SIGNIFICANT_MEMBERS = [
   ...['top_n', 'return_documents', 'rank_fields', 'max_tokens_per_doc', 'max_chunks_per_doc'],
-  ...['prompt_name', 'truncate'],
+  ...['model_version', 'prompt_name', 'truncate'],
 ];
 
 const COUNT = integer(1);
@@ -44,7 +44,7 @@ export async function rerankDocuments(call: RouteHandlerContext, apiVersion: str
   checkSpelling(body, REQUIRED_MEMBERS, SIGNIFICANT_MEMBERS);
   if (maxTokens !== undefined) await checkMaxTokens(service, model, texts, maxTokens);
 
-  const { results, truncated } = await rerank(service, model, query, texts, options);
+  const { modelVersion, results, truncated } = await rerank(service, model, query, texts, options);
   if (maxChunks > 1 && truncated.length > 0) {
     const problem = `documents[${truncated[0]}] is too long for the model, and a document is never scored in chunks`;
     throw new BadParameter(
@@ -56,6 +56,7 @@ export async function rerankDocuments(call: RouteHandlerContext, apiVersion: str
   const asSent = (index: number) => (isRecord(documents[index]) ? documents[index] : { text: texts[index] });
   return {
     id: randomUUID(),
+    model_version: modelVersion,
     results: results.map(({ index, score }) => ({
       index,
       relevance_score: score,

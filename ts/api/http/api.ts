@@ -2,16 +2,20 @@
 
 import { invalid, NereidError } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
-import { PERMISSIONS, type Permission, sentKey } from '../../options/keys.js';
-import { type ApiGroup, checkRestrictions } from '../../options/restrictions.js';
-import type { AccessPolicy, RemoteControlApiName } from '../../service/policy.js';
+import { PERMISSIONS, sentKey } from '../../options/keys.js';
+import type { ApiGroup } from '../../options/restrictions.js';
+import { entryName } from '../../protocol/tasks.js';
+import type { AccessPolicy } from '../../service/policy.js';
 import type { ProtocolService } from '../../service/service.js';
 import { TrtisHttpFraming } from '../trtis/framing.js';
 import { LEGACY_ROOT, LEGACY_ROUTES, type LegacyRoute } from '../trtis/routes.js';
 import { SOCKET_PATH } from '../ws/api.js';
 import { readBytes, readObject } from './body.js';
 import { RequestBodyLimiter } from './body-meter.js';
+import { CallRecord } from './call-record.js';
+import { isBrowserAtRoot, isConsolePath, sendConsoleFile } from './console-files.js';
 import { EventStream, ServerSentEventWriter } from './events.js';
+import { forbidden, RouteGuard } from './guard.js';
 import { handleInfer, V2_FRAMING } from './infer.js';
 import type { HttpRequest, HttpResponse } from './messages.js';
 import { describeApi } from './openapi.js';
@@ -21,7 +25,7 @@ import { get, ROUTES, type Route } from './routes.js';
 /** How the API is served: on one of Nereid's own ports, or mounted in a user's app. */
 export interface HttpApiOptions {
   policy: AccessPolicy;
-  /** Whether to serve the control routes, such as load and unload. */
+  /** Whether to serve the control routes, such as load and unload, and the console. */
   hasControl: boolean;
   /** Whether only Nereid's own code sees what is written, so that Rust's memory can be lent to the socket. */
   ownsSocket: boolean;
@@ -33,6 +37,10 @@ function apisOf(route: Route | LegacyRoute): readonly ApiGroup[] {
 
 function isControl(route: Route | LegacyRoute): boolean {
   return apisOf(route).some((api) => (route.permission ?? PERMISSIONS[api]) === 'control');
+}
+
+function isForConsole(route: Route | LegacyRoute): boolean {
+  return 'consoleShows' in route;
 }
 
 /** Compiles the paths of the routes that `keep` accepts, and adds the OpenAPI route that describes them. */
@@ -56,7 +64,15 @@ function matchersOf(keep: (route: Route | LegacyRoute) => boolean) {
 }
 
 const MATCHERS = matchersOf(() => true);
-const MATCHERS_WITHOUT_CONTROL = matchersOf((route) => !isControl(route));
+const MATCHERS_WITHOUT_CONSOLE = matchersOf((route) => !isForConsole(route));
+const MATCHERS_WITHOUT_CONTROL = matchersOf((route) => !isControl(route) && !isForConsole(route));
+
+/** One request, with its response. */
+interface HttpExchange {
+  request: HttpRequest;
+  response: HttpResponse;
+  record: CallRecord;
+}
 
 /** The values of a path's placeholders, such as `model`. */
 type PathParams = Record<string, string | undefined>;
@@ -77,17 +93,13 @@ function listHeaders({ headers }: HttpRequest): [name: string, value: string][] 
   return Object.entries(headers).map(([name, value]) => [name, String(value)]);
 }
 
-/** Counts a request that was denied access, and returns the error to send. */
-export function forbidden({ engine }: ProtocolService, problem: string, status = 403): HttpError {
-  engine.monitoring.countRefusal('forbidden');
-  return new HttpError(status, problem);
-}
-
 /** The router of the HTTP API. */
 export class HttpApi {
   readonly #service: ProtocolService;
   readonly #logger: Logger;
   readonly #policy: AccessPolicy;
+  readonly #guard: RouteGuard;
+  readonly #hasConsole: boolean;
   readonly #matchers: typeof MATCHERS;
   readonly #ownsSocket: boolean;
 
@@ -95,7 +107,9 @@ export class HttpApi {
     this.#service = service;
     this.#logger = logger;
     this.#policy = policy;
-    this.#matchers = hasControl ? MATCHERS : MATCHERS_WITHOUT_CONTROL;
+    this.#guard = new RouteGuard(service, policy);
+    this.#hasConsole = hasControl && service.settings.allowConsole;
+    this.#matchers = this.#hasConsole ? MATCHERS : hasControl ? MATCHERS_WITHOUT_CONSOLE : MATCHERS_WITHOUT_CONTROL;
     this.#ownsSocket = ownsSocket;
   }
 
@@ -104,76 +118,103 @@ export class HttpApi {
     const query = url.indexOf('?');
     const path = query === -1 ? url : url.slice(0, query);
     const method = request.method === 'HEAD' ? 'GET' : request.method;
+    if (method === 'GET' && this.#hasConsole && (isConsolePath(path) || (!next && isBrowserAtRoot(path, request)))) {
+      void this.#serveConsole(this.#begin(request, response), path);
+      return;
+    }
     for (const { route, pattern } of this.#matchers) {
       const match = route.method === method && !(next && route.passThrough) ? pattern.exec(path) : null;
       if (!match) continue;
+      const exchange = this.#begin(request, response);
       try {
-        this.#addCorsHeaders(request, response);
-        if ('apis' in route) this.#serveLegacy(request, response, route, match.groups ?? {});
-        else this.#serve(request, response, route, match.groups ?? {});
+        exchange.record.model = decodeName(match.groups?.model);
+        if ('apis' in route) this.#serveLegacy(exchange, route, match.groups ?? {});
+        else this.#serve(exchange, route, match.groups ?? {});
       } catch (error) {
-        this.#fail(request, response, error, route);
+        this.#fail(exchange, error, route);
       }
       return;
     }
     const others = this.#matchers.filter(({ route, pattern }) => !(next && route.passThrough) && pattern.test(path));
     if (others.length === 0 && next) next();
-    else this.#serveUnmatched(request, response, path, [...new Set(others.map(({ route }) => route.method))]);
+    else
+      this.#serveUnmatched(this.#begin(request, response), path, [...new Set(others.map(({ route }) => route.method))]);
   }
 
-  #serve(request: HttpRequest, response: HttpResponse, route: Route, parts: PathParams): void {
+  #begin(request: HttpRequest, response: HttpResponse): HttpExchange {
+    this.#addCorsHeaders(request, response);
+    return { request, response, record: new CallRecord(request, response, this.#service.engine) };
+  }
+
+  #serve(exchange: HttpExchange, route: Route, parts: PathParams): void {
     const service = this.#service;
+    const guard = this.#guard;
+    const { request, response, record } = exchange;
     const { headers } = request;
-    this.#authorize(request, route.api, route.permission);
-    const model = decodeName(parts.model);
+    guard.authorize(request, route.api, route.permission);
+    if (route.consoleShows) for (const api of route.consoleShows) guard.authorize(request, api, 'read');
+    const { id: callId, model, tracestate } = record;
     const version = parts.version;
     const traceparent = headers.traceparent as string | undefined;
     if ('dialect' in route) {
       const forwardable = service.settings.httpHeaderForwardPattern ? listHeaders(request) : undefined;
-      const tracestate = headers.tracestate as string | undefined;
-      const to = { model, version, dialect: route.dialect, traceparent, tracestate, headers: forwardable };
-      handleInfer(request, response, { service, to, framing: V2_FRAMING, ownsSocket: this.#ownsSocket });
+      const to = { model, version, dialect: route.dialect, callId, traceparent, tracestate, headers: forwardable };
+      handleInfer(request, response, { service, to, record, framing: V2_FRAMING, ownsSocket: this.#ownsSocket });
       return;
     }
-    const signal = disconnectSignal(response);
-    const apiKey = service.keys.rules.has('inference') ? sentKey(headers) : undefined;
     const call = {
       service,
       model,
       version,
-      signal,
+      record,
+      signal: disconnectSignal(response),
       traceparent,
-      apiKey,
-      requireRemoteControl: this.#requireRemoteControl,
+      apiKey: service.keys.rules.has('inference') ? sentKey(headers) : undefined,
+      whyDenied: (api: ApiGroup) => guard.whyDenied(headers, api),
+      whyNoRemoteControl: guard.whyNoRemoteControl,
+      requireRemoteControl: guard.requireRemoteControl,
     };
     Promise.resolve(
       route.method === 'POST' ? readObject(request, RequestBodyLimiter.until(response, service), service.engine) : {},
     )
-      .then((body) => route.answer({ ...call, region: decodeName(parts.region), body }))
-      .then((reply) =>
-        reply instanceof EventStream ? this.#sendEvents(response, reply, route) : sendJson(response, 200, reply ?? ''),
-      )
-      .catch((error) => this.#fail(request, response, error, route));
+      .then((body: Record<string, unknown>) => {
+        // OpenAI's and Cohere's routes name the model in the body.
+        if (route.api === 'inference' && typeof body.model === 'string') record.model = entryName(body.model);
+        return route.answer({ ...call, region: decodeName(parts.region), body });
+      })
+      .then((reply) => {
+        if (reply instanceof EventStream) return this.#sendEvents(exchange, reply, route);
+        record.addTimingHeader(response);
+        return sendJson(response, 200, reply ?? '');
+      })
+      .catch((error) => this.#fail(exchange, error, route));
   }
 
-  async #sendEvents(response: HttpResponse, { model, values }: EventStream, route: Route): Promise<void> {
-    const writer = new ServerSentEventWriter(response, this.#service.engine, model);
+  async #sendEvents({ response, record }: HttpExchange, { model, values }: EventStream, route: Route): Promise<void> {
+    const writer = new ServerSentEventWriter(response, record, this.#service.engine, model);
     await writer.writeAll(values).catch((error) => {
       this.#logIfUnexpected(error);
       writer.fail(error, route.errorFormat?.describe);
     });
   }
 
-  #serveLegacy(request: HttpRequest, response: HttpResponse, route: LegacyRoute, parts: PathParams): void {
+  #serveLegacy(exchange: HttpExchange, route: LegacyRoute, parts: PathParams): void {
     const service = this.#service;
+    const { request, response, record } = exchange;
     const { answer } = route;
-    for (const api of route.apis) this.#authorize(request, api, route.permission);
+    for (const api of route.apis) this.#guard.authorize(request, api, route.permission);
     const framing = new TrtisHttpFraming(request, service.settings);
     const part = (name: string) => decodeName(parts[name]);
     if (!answer) {
       const traceparent = request.headers.traceparent as string | undefined;
-      const to = { model: part('model'), version: parts.version, dialect: 'infer' as const, traceparent };
-      handleInfer(request, response, { service, to, framing, ownsSocket: this.#ownsSocket });
+      const to = {
+        model: record.model,
+        version: parts.version,
+        dialect: 'infer' as const,
+        callId: record.id,
+        traceparent,
+      };
+      handleInfer(request, response, { service, to, record, framing, ownsSocket: this.#ownsSocket });
       return;
     }
     Promise.resolve(
@@ -183,42 +224,26 @@ export class HttpApi {
     )
       .then((body) => answer(service, part, body))
       .then((reply) => framing.send(response, route.response, reply))
-      .catch((error) => this.#fail(request, response, error, route));
+      .catch((error) => this.#fail(exchange, error, route));
   }
 
-  #authorize(request: HttpRequest, api: ApiGroup, permission: Permission | undefined = PERMISSIONS[api]): void {
-    const { settings, keys } = this.#service;
-    const { headers, method } = request;
-    const problem =
-      this.#policy.checkHost(headers) ??
-      checkRestrictions(settings.httpRestrictedApi, api, headers) ??
-      this.#checkCrossSite(request, permission);
-    const refusal = problem ? { status: 403, problem } : keys.check(permission, headers);
-    if (refusal) throw forbidden(this.#service, refusal.problem, refusal.status);
-    if (method === 'POST' && request.readableDidRead) {
-      const problem = "the request's body has already been read; mount Nereid's handler before any body parser";
-      throw new NereidError('INTERNAL', problem);
+  async #serveConsole({ request, response, record }: HttpExchange, path: string): Promise<void> {
+    try {
+      const problem = this.#policy.checkHost(request.headers);
+      if (problem) throw forbidden(this.#service, problem);
+      await sendConsoleFile(response, path);
+    } catch (error) {
+      this.#logIfUnexpected(error);
+      record.fail(error);
+      sendError(response, error);
     }
   }
 
-  /** Guards against cross-site requests. A foreign page cannot read the reply, but could still run or load a model. */
-  #checkCrossSite({ headers, method }: HttpRequest, permission: Permission | undefined): string | undefined {
-    if (permission === undefined) return undefined;
-    const changesState = method === 'POST' && permission === 'control';
-    return changesState ? this.#policy.checkControlOrigin(headers) : this.#policy.checkOrigin(headers);
-  }
-
-  readonly #requireRemoteControl = (api: RemoteControlApiName): void => {
-    const problem = this.#policy.checkRemoteControl(api, this.#service.settings.httpRestrictedApi);
-    if (problem) throw forbidden(this.#service, problem);
-  };
-
   /** Answers a CORS preflight, or a request that matched no route. `methods` are those that its path does accept. */
-  #serveUnmatched(request: HttpRequest, response: HttpResponse, path: string, methods: string[]): void {
+  #serveUnmatched({ request, response, record }: HttpExchange, path: string, methods: string[]): void {
     const { headers } = request;
     const allowed = methods.flatMap((method) => (method === 'GET' ? ['GET', 'HEAD'] : method)).join(', ');
     const isPreflight = allowed && request.method === 'OPTIONS' && headers.origin !== undefined;
-    this.#addCorsHeaders(request, response);
     if (allowed) response.setHeader('Allow', allowed);
     const problem = this.#policy.checkHost(headers) ?? (isPreflight && this.#policy.checkOrigin(headers));
     if (isPreflight && !problem) {
@@ -231,7 +256,9 @@ export class HttpApi {
         .end();
       return;
     }
-    const error = problem ? forbidden(this.#service, problem) : whyUnmatched(path, methods);
+    const { allowConsole } = this.#service.settings;
+    const error = problem ? forbidden(this.#service, problem) : whyUnmatched(path, methods, allowConsole);
+    record.fail(error);
     if (path.startsWith(LEGACY_ROOT) && !isPreflight) this.#failLegacy(request, response, error);
     else sendError(response, error);
   }
@@ -241,13 +268,17 @@ export class HttpApi {
     response.setHeader('Access-Control-Allow-Origin', origin);
     response.setHeader(
       'Access-Control-Expose-Headers',
-      'Inference-Header-Content-Length, Retry-After, NV-Status, NV-InferResponse',
+      'Inference-Header-Content-Length, Retry-After, NV-Status, NV-InferResponse, X-Request-Id, Server-Timing',
     );
     response.setHeader('Vary', 'Origin');
   }
 
-  #fail(request: HttpRequest, response: HttpResponse, error: unknown, route: Route | LegacyRoute): void {
+  #fail({ request, response, record }: HttpExchange, error: unknown, route: Route | LegacyRoute): void {
     this.#logIfUnexpected(error);
+    // A caller who is denied access must not be able to push real failures out of the console's list.
+    const isDenied = error instanceof HttpError && [401, 403].includes(error.status);
+    if (apisOf(route).includes('inference') && !isDenied) record.failInference(error);
+    else record.fail(error);
     if ('apis' in route) this.#failLegacy(request, response, error);
     else sendError(response, error, route.errorFormat?.describe);
   }
@@ -262,9 +293,12 @@ export class HttpApi {
   }
 }
 
-function whyUnmatched(path: string, methods: readonly string[]): Error {
+function whyUnmatched(path: string, methods: readonly string[], allowConsole: boolean): Error {
   if (methods.length > 0) return new HttpError(405, 'Method Not Allowed');
-  if (routeAt(path))
+  const route = routeAt(path);
+  if (!allowConsole && (isConsolePath(path) || (route && isForConsole(route))))
+    return new NereidError('NOT_FOUND', 'the console is off; to turn it on, leave out --allow-console=false');
+  if (route)
     return new NereidError('NOT_FOUND', '`handler` has no control routes; to serve them, mount `controlHandler`');
   if (path.startsWith(LEGACY_ROOT)) return new NereidError('NOT_FOUND', `there is no route ${path}`);
   if (path === SOCKET_PATH) return new HttpError(426, 'this route takes only WebSocket connections');

@@ -1,5 +1,7 @@
+import type { ApiGroup } from '../../options/restrictions.js';
 import type { RemoteControlApiName } from '../../service/policy.js';
 import type { ProtocolService } from '../../service/service.js';
+import type { CallRecord } from './call-record.js';
 
 /** What a route's handler is given: the parsed request, and the service to act on. */
 export interface RouteHandlerContext {
@@ -14,8 +16,12 @@ export interface RouteHandlerContext {
   /** Aborts if the client disconnects. */
   signal: AbortSignal;
   traceparent: string | undefined;
+  record: CallRecord;
   /** The caller's key, if the server checks keys. */
   apiKey: string | undefined;
+  /** Why the caller's key or headers do not open `api`, or undefined if they do. */
+  whyDenied(api: ApiGroup): string | undefined;
+  whyNoRemoteControl(api: RemoteControlApiName): string | undefined;
   /** Throws unless the caller may upload to `api`, or change its settings. */
   requireRemoteControl(api: RemoteControlApiName): void;
 }

@@ -4,6 +4,7 @@ import type { NereidError } from '../../base/errors.js';
 import type { EncodedReply } from '../../native/addon.js';
 import type { Engine } from '../../native/engine.js';
 import { ReplyReader } from '../../native/reply-reader.js';
+import type { CallRecord } from './call-record.js';
 import type { HttpResponse } from './messages.js';
 import { type ErrorDescriber, errorReply, sendError } from './reply.js';
 import { SlowReaderGuard } from './stalls.js';
@@ -31,14 +32,16 @@ export class EventStream {
 /** Writes a model's streamed responses to an HTTP response, as server-sent events. */
 export class ServerSentEventWriter {
   readonly #response: HttpResponse;
+  readonly #record: CallRecord;
   readonly #watch: SlowReaderGuard;
   /** For each event that has not been written, what to call once it has been, or never will be. */
   readonly #unwritten = new Set<() => void>();
   #isOver = false;
   #isClosed = false;
 
-  constructor(response: HttpResponse, engine: Engine, model: string) {
+  constructor(response: HttpResponse, record: CallRecord, engine: Engine, model: string) {
     this.#response = response;
+    this.#record = record;
     this.#watch = new SlowReaderGuard(engine, {
       blocksOthers: () => !this.#isOver && engine.requests.waitingFor(model) > 0,
       drop: () => response.destroy(),
@@ -54,6 +57,7 @@ export class ServerSentEventWriter {
   /** Writes an event that the engine has encoded. It counts as unread until then. */
   write(reply: EncodedReply, onWritten?: () => void): void {
     const body = new ReplyReader(reply);
+    this.#record.addAnswer(reply);
     this.#write(body.copyAll(), () => body.release(), onWritten);
   }
 
@@ -70,6 +74,7 @@ export class ServerSentEventWriter {
 
   fail(error: unknown, describe?: ErrorDescriber): void {
     const response = this.#response;
+    this.#record.failInference(error);
     this.#finish(() =>
       response.headersSent
         ? response.write(toEvent(errorReply(error, describe).body))
@@ -88,6 +93,7 @@ export class ServerSentEventWriter {
       release();
       return;
     }
+    this.#record.addTimingHeader(this.#response);
     if (!this.#response.headersSent) this.#response.writeHead(200, HEADERS);
     this.#unwritten.add(release);
     this.#watch.addUnsent(event.length);

@@ -8,6 +8,7 @@ import { createBody, type EncodedRequestInfo } from '../../native/requests.js';
 import type { ProtocolService } from '../../service/service.js';
 import { readBytes } from './body.js';
 import { RequestBodyLimiter } from './body-meter.js';
+import type { CallRecord } from './call-record.js';
 import { compress, replyCoding, requestCoding } from './compression.js';
 import { ServerSentEventWriter } from './events.js';
 import { writeLarge } from './large-reply.js';
@@ -41,6 +42,7 @@ export const V2_FRAMING: InferHttpFraming = {
 export interface InferRouteContext {
   service: ProtocolService;
   to: EncodedRequestInfo;
+  record: CallRecord;
   framing: InferHttpFraming;
   /** Whether only Nereid's own code sees what is written, so that Rust's memory can be lent to the socket. */
   ownsSocket: boolean;
@@ -55,9 +57,10 @@ export function handleInfer(request: HttpRequest, response: HttpResponse, target
 }
 
 /** Fails and counts a request that was never submitted. The engine has already counted one that it had no budget for. */
-function refuse(response: HttpResponse, { service, framing }: InferRouteContext, error: unknown): void {
+function refuse(response: HttpResponse, { service, record, framing }: InferRouteContext, error: unknown): void {
   const reason = error instanceof HttpError && error.status === 413 ? 'too_large' : 'invalid';
   if (codeOf(error) !== 'UNAVAILABLE') service.engine.monitoring.countRefusal(reason);
+  record.failInference(error);
   framing.fail(response, error);
 }
 
@@ -127,10 +130,13 @@ class HttpInferCall {
   #submit(body: IncomingBody | Buffer): void {
     this.#meter.release();
     if (this.#abandoned) return;
-    const { service, to, framing } = this.#target;
+    const { service, to, record } = this.#target;
     const { engine } = service;
     const events =
-      to.dialect === 'generate_stream' ? new ServerSentEventWriter(this.#response, engine, to.model) : undefined;
+      to.dialect === 'generate_stream'
+        ? new ServerSentEventWriter(this.#response, record, engine, to.model)
+        : undefined;
+    record.isSubmitted = true;
     const requestId = engine.requests.submit(
       to,
       body,
@@ -138,7 +144,7 @@ class HttpInferCall {
       (error, reply) => {
         this.#requestId = undefined;
         if (events) events.end(error, reply);
-        else if (error) framing.fail(this.#response, error);
+        else if (error) this.#fail(error);
         else this.#send(reply);
       },
       events && ((part) => events.write(part, () => engine.requests.acknowledge(requestId))),
@@ -148,7 +154,9 @@ class HttpInferCall {
 
   #send(reply: EncodedReply): void {
     const response = this.#response;
-    const { service, framing, ownsSocket } = this.#target;
+    const { service, record, framing, ownsSocket } = this.#target;
+    record.addAnswer(reply);
+    record.addTimingHeader(response);
     const headers = framing.headers(reply);
     const coding = replyCoding(this.#request.headers['accept-encoding']);
     if (coding) {
@@ -160,7 +168,7 @@ class HttpInferCall {
           response.writeHead(200, { ...headers, 'Content-Length': bytes.length });
           writeLarge(response, new ReplyReader(bytes), service.engine, ownsSocket);
         })
-        .catch((error) => framing.fail(response, error));
+        .catch((error) => this.#fail(error));
       return;
     }
     const { body } = reply;
@@ -176,6 +184,12 @@ class HttpInferCall {
     // At `close` the reply is written, or its socket is gone. Until then it counts as unread, even if a copy is sent.
     this.#response.on('close', () => body.release());
     return body;
+  }
+
+  #fail(error: unknown): void {
+    const { record, framing } = this.#target;
+    record.fail(error);
+    framing.fail(this.#response, error);
   }
 
   #refuse(error: unknown): void {

@@ -3,13 +3,14 @@
 import { BadParameter } from '../../base/errors.js';
 import { BOOLEAN, STRING, show } from '../../base/rules.js';
 import { nearest } from '../../base/suggest.js';
-import { type JsonBody, readMember } from '../../service/members.js';
+import { type JsonBody, readMember, readModelVersion } from '../../service/members.js';
 import type { RowOptions } from '../../service/tasks/rows.js';
 import type { RouteHandlerContext } from './call.js';
 
-export function readRowOptions({ body, signal, traceparent }: RouteHandlerContext): RowOptions {
+export function readRowOptions({ body, signal, traceparent, record }: RouteHandlerContext): RowOptions {
   const truncate = readMember<boolean>(body, 'truncate', BOOLEAN);
-  return { truncate, promptName: readMember<string>(body, 'prompt_name', STRING), signal, traceparent };
+  const promptName = readMember<string>(body, 'prompt_name', STRING);
+  return { truncate, promptName, version: readModelVersion(body), signal, traceparent, origin: record };
 }
 
 /**

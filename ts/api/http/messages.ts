@@ -24,6 +24,9 @@ export interface HttpRequest {
 export interface HttpResponse {
   readonly headersSent: boolean;
   readonly writableEnded: boolean;
+  readonly statusCode: number;
+  /** Only `node:http` has it, where an app may have set headers first. */
+  getHeader?(name: string): OutgoingHttpHeaders[string];
   setHeader(name: string, value: string): void;
   writeHead(status: number, headers: OutgoingHttpHeaders): this;
   /** Holds writes back until `end`. */

@@ -15,6 +15,7 @@ import { describeError } from '../openai/errors.js';
 import type { RouteHandlerContext } from './call.js';
 import { type ErrorDescriber, HttpError } from './reply.js';
 import type { OpenApiSchemaName } from './schemas.js';
+import { modelStatus, recentRequests, serverStatus } from './status.js';
 
 /** One endpoint of the HTTP API. It either runs inference in a `dialect`, or has a handler. */
 export type Route = {
@@ -24,6 +25,8 @@ export type Route = {
   api: ApiGroup;
   /** The permission that the caller's API key needs, if it is not the one that `api` implies. */
   permission?: Permission;
+  /** Marks a route of the console, and lists the other APIs whose data it gives, since their restrictions hold too. */
+  consoleShows?: readonly ApiGroup[];
   summary: string;
   /** The schema of the request's body. */
   request?: OpenApiSchemaName;
@@ -104,6 +107,19 @@ export const ROUTES: Route[] = [
   post('/v2/repository/models/{model}/unload', 'model-repository', 'Unload a model', ['UnloadRequest'], (c) =>
     c.service.askOwner('unload', c.model, c.body.parameters ?? {}),
   ),
+  post('/v2/repository/models/{model}/traffic', 'model-repository', "Set a model's traffic shares", ['Traffic'], (c) =>
+    c.service.askOwner('setTraffic', c.model, c.body.shares),
+  ),
+
+  forConsole('/v2/status', "The machine, and every model's state and traffic", serverStatus, 'model-repository'),
+  forConsole(
+    '/v2/models/{model}/status',
+    "A model's state and recent history",
+    modelStatus,
+    'metadata',
+    'model-config',
+  ),
+  forConsole('/v2/requests', 'The recent slow and failed requests', recentRequests, 'trace'),
 
   ...sharedMemory('system', 'SystemRegion'),
   ...sharedMemory('cuda', 'CudaRegion'),
@@ -179,6 +195,10 @@ function post(
   answer: RouteHandler,
 ): Route {
   return { method: 'POST', path, api, summary, request, response, answer };
+}
+
+function forConsole(path: string, summary: string, answer: RouteHandler, ...consoleShows: ApiGroup[]): Route {
+  return { ...get(path, 'statistics', summary, 'Status', answer), consoleShows };
 }
 
 function openAi(path: string, summary: string, schemas: OpenApiSchemaName[], answer: RouteHandler): Route {

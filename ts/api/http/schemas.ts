@@ -19,7 +19,11 @@ function object(required: Record<string, object>, optional: Record<string, objec
 }
 
 const number = { type: 'number' };
+const modelVersion = {
+  model_version: about(string, 'By default the traffic shares choose one, or it is the highest.'),
+};
 const sampling = {
+  ...modelVersion,
   stream: about(boolean, 'With true, the answer comes as server-sent events.'),
   stream_options: object({}, { include_usage: boolean }),
   ...{ n: positive, max_tokens: positive, min_tokens: count, ignore_eos: boolean, seed: { type: 'integer' } },
@@ -34,7 +38,7 @@ const sampling = {
 function completion(kind: string, answer: Record<string, object>): object {
   const finish_reason = { enum: ['stop', 'length', 'tool_calls'] };
   return object({
-    ...{ id: string, object: { const: kind }, created: count, model: string },
+    ...{ id: string, object: { const: kind }, created: count, model: string, model_version: string },
     choices: array(object({ index: count, ...answer, logprobs: { type: ['object', 'null'] }, finish_reason })),
     usage: object({ prompt_tokens: count, completion_tokens: count, total_tokens: count }),
   });
@@ -115,6 +119,7 @@ export const SCHEMAS = {
   EmbeddingRequest: object(
     { model: string, input: { oneOf: [string, array(string)] } },
     {
+      ...modelVersion,
       encoding_format: { enum: ENCODINGS },
       dimensions: about(count, 'Keeps this many leading values. A normalized vector is normalized again.'),
       truncate: about(boolean, 'With false, a text that is too long is refused.'),
@@ -134,6 +139,7 @@ export const SCHEMAS = {
       ),
     ),
     model: string,
+    model_version: string,
     usage: object({ prompt_tokens: count, total_tokens: count }),
   }),
   OpenAiError: object({
@@ -147,6 +153,7 @@ export const SCHEMAS = {
   RerankRequest: object(
     { model: string, query: string, documents: array({ oneOf: [string, object({}, { text: string })] }) },
     {
+      ...modelVersion,
       top_n: about(positive, 'How many of the best documents to return. By default all.'),
       return_documents: boolean,
       rank_fields: about(array(string), 'The members of an object that are ranked. By default `text`.'),
@@ -158,6 +165,7 @@ export const SCHEMAS = {
   ),
   Ranking: object({
     id: string,
+    model_version: string,
     results: array(
       object(
         { index: count, relevance_score: about({ type: 'number' }, "The model's own score, which may be any number.") },
@@ -232,6 +240,10 @@ export const SCHEMAS = {
     },
   ),
   UnloadRequest: object({}, { parameters: object({}, { unload_dependents: boolean }) }),
+  Traffic: object({
+    shares: about({ type: 'object', additionalProperties: number }, 'Percentages by version, which add up to 100.'),
+  }),
+  Status: about(object({ access: object({}) }), "What the console shows. Its members may change with the console's."),
   SystemRegion: object({ key: about(string, 'A POSIX shared memory name.'), byte_size: count }, { offset: count }),
   CudaRegion: object({
     raw_handle: object({ b64: about(string, 'A CUDA IPC handle.') }),
@@ -258,6 +270,7 @@ export const SCHEMAS = {
       log_warning: boolean,
       log_error: boolean,
       log_verbose_level: count,
+      log_requests: boolean,
       log_format: { enum: LOG_FORMATS },
     },
   ),

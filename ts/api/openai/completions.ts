@@ -28,6 +28,7 @@ interface Completion {
   object: 'text_completion';
   created: number;
   model: string;
+  model_version: string;
   choices: CompletionChoice[];
   usage?: TokenUsage;
 }
@@ -46,8 +47,9 @@ interface CompletionLogprobs {
   text_offset: number[];
 }
 
-export function createChatCompletion({ service, body, signal, traceparent, apiKey }: RouteHandlerContext): unknown {
-  const options = { signal, traceparent, apiKey };
+export function createChatCompletion(call: RouteHandlerContext): unknown {
+  const { service, body, signal, traceparent, apiKey, record } = call;
+  const options = { signal, traceparent, apiKey, origin: record };
   if (!readStreaming(body).streams) return completeChat(service, body, options);
   return new EventStream(entryName(readModelName(body)), streamChat(service, body, options));
 }
@@ -78,14 +80,9 @@ function joinChoices(earlier: CompletionChoice | undefined, later: CompletionCho
 }
 
 /** Unless the body asks for a stream, the last chunk always has the usage. */
-async function* generateCompletions({
-  service,
-  body,
-  signal,
-  traceparent,
-  apiKey,
-}: RouteHandlerContext): AsyncGenerator<Completion> {
-  const model = await LanguageModel.find(service, readModelName(body));
+async function* generateCompletions(call: RouteHandlerContext): AsyncGenerator<Completion> {
+  const { service, body, signal, traceparent, apiKey, record } = call;
+  const model = await LanguageModel.find(service, body);
   refuseOtherMembers(body, MEMBERS);
   const { streams, includesUsage } = readStreaming(body);
   const given = readSampling(body, model, { apiKey }, []);
@@ -105,11 +102,11 @@ async function* generateCompletions({
     id: `cmpl-${randomUUID()}`,
     object: 'text_completion',
     created: Math.floor(Date.now() / 1000),
-    model: model.name,
+    ...model.answerer,
   } as const;
   const counts = { input: 0, output: 0 };
   const stop = new AbortController();
-  const options = { signal: AbortSignal.any([signal, stop.signal]), traceparent };
+  const options = { signal: AbortSignal.any([signal, stop.signal]), traceparent, origin: record };
   try {
     // All prompts start at once, so that they share the model's steps. They are read in turn.
     const runs = prompts.map((prompt) => model.generate({ prompt, sampling, streams }, counts, options));

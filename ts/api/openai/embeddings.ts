@@ -17,7 +17,7 @@ export const ENCODINGS = ['float', 'base64'];
 const ENCODING = oneOf(...ENCODINGS);
 const DIMENSIONS = integer(1);
 const REQUIRED_MEMBERS = ['model', 'input'];
-const SIGNIFICANT_MEMBERS = ['dimensions', 'encoding_format', 'prompt_name', 'truncate'];
+const SIGNIFICANT_MEMBERS = ['dimensions', 'encoding_format', 'model_version', 'prompt_name', 'truncate'];
 
 export async function createEmbeddings(call: RouteHandlerContext): Promise<string> {
   const { service, body } = call;
@@ -27,7 +27,7 @@ export async function createEmbeddings(call: RouteHandlerContext): Promise<strin
   const options = { ...readRowOptions(call), dimensions: readMember<number>(body, 'dimensions', DIMENSIONS) };
   checkSpelling(body, REQUIRED_MEMBERS, SIGNIFICANT_MEMBERS);
 
-  const { embeddings, tokenCount, truncated } = await embed(service, model, texts, options);
+  const { modelVersion, embeddings, tokenCount, truncated } = await embed(service, model, texts, options);
   const items: string[] = [];
   for (const [index, vector] of embeddings.entries()) {
     if (index > 0 && index % VECTORS_PER_TURN === 0) await setImmediate();
@@ -35,7 +35,8 @@ export async function createEmbeddings(call: RouteHandlerContext): Promise<strin
     items.push(`{"object":"embedding","index":${index}${mark},"embedding":${encode(vector, isBase64)}}`);
   }
   const usage = `{"prompt_tokens":${tokenCount},"total_tokens":${tokenCount}}`;
-  return `{"object":"list","data":[${items}],"model":${JSON.stringify(entryName(model))},"usage":${usage}}`;
+  const answerer = `"model":${JSON.stringify(entryName(model))},"model_version":"${modelVersion}"`;
+  return `{"object":"list","data":[${items}],${answerer},"usage":${usage}}`;
 }
 
 /** The members that OpenAI's clients read from `GET /v1/models`. */

@@ -8,11 +8,15 @@ import { checkRestrictions } from '../../options/restrictions.js';
 import { PLAIN_PROTOCOL } from '../../protocol/subprotocols.js';
 import type { AccessPolicy } from '../../service/policy.js';
 import type { ProtocolService } from '../../service/service.js';
+import { chooseCallId, REQUEST_ID } from '../http/call-record.js';
 import type { HttpRequest } from '../http/messages.js';
 import { STATUS_HEADERS } from '../http/reply.js';
 import { Connection } from './connection.js';
 
 export const SOCKET_PATH = '/v2/ws';
+
+/** The id of each request that is being upgraded, for the headers that `ws` writes. */
+const HANDSHAKE_IDS = new WeakMap<object, string>();
 
 export class WebSocketApi {
   readonly #service: ProtocolService;
@@ -27,23 +31,35 @@ export class WebSocketApi {
   /** Accepts or refuses an upgrade request. `policy` is that of the port or the app that it came to. */
   upgrade(policy: AccessPolicy, request: HttpRequest, socket: Duplex, head: Buffer, next?: () => void): void {
     const { engine, settings, keys } = this.#service;
-    const isOurs = request.url?.split('?')[0] === SOCKET_PATH;
+    const path = request.url?.split('?')[0];
+    const isOurs = path === SOCKET_PATH;
     const problem =
       policy.checkHost(request.headers) ??
       policy.checkOrigin(request.headers) ??
       checkRestrictions(settings.httpRestrictedApi, 'inference', request.headers);
     const refusal = problem ? { status: 403, problem } : keys.check('inference', request.headers);
+    const id = chooseCallId(request.headers);
+    const log = (status: number, error?: string) => {
+      const call = { id, call: `GET ${path}`, status: String(status), totalMs: 0, error };
+      if (engine.monitoring.logsRequests()) engine.monitoring.logHttpCall(call);
+    };
+    const refuse = (status: number, error: string) => {
+      log(status, error);
+      sendRefusal(socket, id, status, error);
+    };
     if (!isOurs && next) next();
-    else if (!isOurs) refuse(socket, 404, `Not Found; the WebSocket is at ${SOCKET_PATH}`);
-    else if (this.#isDraining) refuse(socket, 503, 'the server is shutting down');
+    else if (!isOurs) refuse(404, `Not Found; the WebSocket is at ${SOCKET_PATH}`);
+    else if (this.#isDraining) refuse(503, 'the server is shutting down');
     else if (refusal) {
       engine.monitoring.countRefusal('forbidden');
-      refuse(socket, refusal.status, refusal.problem);
+      refuse(refusal.status, refusal.problem);
     } else {
       this.#server ??= createWebSocketServer(settings.httpMaxInputSize);
+      HANDSHAKE_IDS.set(request, id);
       // The cast is safe: `ws` reads only members that `HttpRequest` has.
       this.#server.handleUpgrade(request as IncomingMessage, socket, head, (webSocket) => {
-        const connection = new Connection(webSocket, socket, this.#service);
+        log(101);
+        const connection = new Connection(webSocket, socket, this.#service, id);
         this.#connections.add(connection);
         void connection.closed.then(() => this.#connections.delete(connection));
       });
@@ -71,12 +87,13 @@ function createWebSocketServer(maxInputSize: number): WebSocketServer {
     maxPayload: Math.min(Math.max(2 * maxInputSize, 1 << 20), 2 ** 31 - 1),
     // The JSON reader checks UTF-8 too, and its error gives the position.
     skipUTF8Validation: true,
-  });
+  }).on('headers', (lines, request) => lines.push(`${REQUEST_ID}: ${HANDSHAKE_IDS.get(request)}`));
 }
 
-function refuse(socket: Duplex, status: number, error: string): void {
+function sendRefusal(socket: Duplex, id: string, status: number, error: string): void {
   const body = JSON.stringify({ error });
   const fields = {
+    [REQUEST_ID]: id,
     Connection: 'close',
     'Content-Type': 'application/json',
     'Content-Length': Buffer.byteLength(body),

@@ -44,6 +44,7 @@ export class Connection {
   readonly #receiveMeter: ReceiveBufferLimiter;
   readonly #sendQueue: SendQueue;
   readonly #session: number;
+  readonly #callId: string;
   #backlogBytes = 0;
   #runningBytes = 0;
   /** The close frame to send once all replies are written. When it is set, new requests are refused. */
@@ -53,7 +54,8 @@ export class Connection {
   /** Whether the client has shown any sign of life since the last ping. */
   #isAlive = true;
 
-  constructor(webSocket: WebSocket, socket: Duplex, service: ProtocolService) {
+  constructor(webSocket: WebSocket, socket: Duplex, service: ProtocolService, callId: string) {
+    this.#callId = callId;
     this.#webSocket = webSocket;
     this.#socket = socket;
     this.#service = service;
@@ -165,7 +167,7 @@ export class Connection {
     }
     const { id, to, body, jsonLength, size } = message;
     const requestId = engine.requests.submit(
-      { ...to, session: this.#session },
+      { ...to, session: this.#session, callId: this.#callId },
       body,
       jsonLength,
       (error, reply) => {

@@ -12,7 +12,7 @@ const LENGTH_BYTES = 4;
 
 /** A parsed WebSocket message: a request, a cancellation, or one that is refused. */
 export type ClientMessage =
-  | { kind: 'request'; id: string; to: EncodedRequestInfo; body: Buffer; jsonLength: number }
+  | { kind: 'request'; id: string; to: Omit<EncodedRequestInfo, 'callId'>; body: Buffer; jsonLength: number }
   | { kind: 'cancel'; id: string }
   | { kind: 'fault'; id: string | undefined; reason: 'invalid' | 'too_large'; problem: string };
 
@@ -41,7 +41,7 @@ export function readMessage(data: Buffer, isBinary: boolean, limits: MessageLimi
   if (cancel !== undefined) return { kind: 'cancel', id: cancel };
   if (!id) return refuse("'id' is missing; it is how a reply names its request");
   if (!model) return refuse("'model_name' is missing");
-  const to: EncodedRequestInfo = { model, version: modelVersion || undefined, dialect: 'websocket', traceparent };
+  const to = { model, version: modelVersion || undefined, dialect: 'websocket', traceparent } as const;
   return { kind: 'request', id, to, body, jsonLength };
 }
 

@@ -9,7 +9,7 @@ import { maskedTensors, perTokenTensors } from './padding.js';
 import { treatsRowsApart } from './rows.js';
 
 interface ResolvedStep extends ResolvedMemberStep {
-  /** The version that the step runs. Undefined means the latest. */
+  /** The version that the step runs. Undefined leaves it to the model's traffic shares, or else means the latest. */
   version: string | undefined;
 }
 
@@ -19,12 +19,21 @@ interface ModelAndTensorConfig {
   tensor: TensorConfig;
 }
 
+/** With `same`, a step that names no version calls the one that has the ensemble's own number. */
+export const STEP_VERSIONS = 'nereid.step_versions';
+
 export const ensemble: Backend = {
   declaresTensors: false,
 
-  configure({ engine, report }) {
-    return async ({ config, members }) => {
-      const steps = sortSteps(config).flatMap((step) => findMember(config, step, members, report) ?? []);
+  configure({ engine, parameters, report }) {
+    const stepVersions = parameters.read(STEP_VERSIONS, 'same or latest', (text) =>
+      ['same', 'latest'].find((choice) => choice === text.toLowerCase()),
+    );
+    return async ({ config, members, version }) => {
+      const defaultVersion = stepVersions === 'same' ? version : undefined;
+      const steps = sortSteps(config).flatMap(
+        (step) => findMember(config, step, defaultVersion, members, report) ?? [],
+      );
       if (!report.failed) checkLinks(config, steps, report);
       if (!report.failed) checkStreams(config, steps, report);
       if (report.failed) return undefined;
@@ -67,6 +76,7 @@ export const ensemble: Backend = {
 function findMember(
   config: ModelConfig,
   step: ModelEnsemblingStep,
+  defaultVersion: string | undefined,
   members: MemberVersionsLookup,
   report: DiagnosticCollector,
 ): ResolvedStep | undefined {
@@ -77,9 +87,13 @@ function findMember(
     return report.error('missing-member', at(step, 'model_name'), problem, found.fix);
   }
   // A version that is left out reads as 0, and is meant as the latest unless there is such a version.
-  const version = model_version === -1n || (model_version === 0n && !found.has('0')) ? undefined : `${model_version}`;
-  const member = version === undefined ? [...found.values()].at(-1) : found.get(version);
-  if (member) return { written: step, member, version };
+  const isLeftOpen = model_version === -1n || (model_version === 0n && !found.has('0'));
+  const version = isLeftOpen ? defaultVersion : `${model_version}`;
+  // Traffic shares may send the step to any version. They all have the same tensors, but not the same graph.
+  const reachable = [...found].flatMap(([number, member]) => (number === (version ?? number) ? member : []));
+  const member = reachable.at(-1);
+  const treatsRowsApart = reachable.every((it) => it.treatsRowsApart);
+  if (member) return { written: step, member: { ...member, treatsRowsApart }, version };
   const problem = `ensemble '${config.name}' depends on '${name}' whose required version ${version} is not loaded`;
   const fix = `it serves ${[...found.keys()].join(', ')}; write -1 for the latest, or change its version_policy`;
   return report.error('missing-member', at(step, 'model_version'), problem, fix);

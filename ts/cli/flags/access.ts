@@ -47,15 +47,21 @@ export function readTls({ tls, notices }: PartlyParsedServeOptions, kind: keyof 
   };
 }
 
-export const KEY_FLAGS: Flag<PartlyParsedServeOptions>[] = KEY_SOURCES.map(({ permission, name, variable, purpose }) =>
-  flag(
-    name,
-    text('PATH'),
-    `Callers need one of its keys to ${purpose}. It has one on each line, as ${variable} has between commas.`,
-    ({ server }: PartlyParsedServeOptions, path) => {
+/** The flags that name the two files of keys, with the `help` of the command that takes them. */
+export function keyFlags(
+  help: (source: (typeof KEY_SOURCES)[number]) => string,
+): Flag<Pick<PartlyParsedServeOptions, 'server'>>[] {
+  return KEY_SOURCES.map((source) => {
+    const { permission, name } = source;
+    return flag(name, text('PATH'), help(source), ({ server }: Pick<PartlyParsedServeOptions, 'server'>, path) => {
       server.apiKeys = addKeys(server.apiKeys, permission, readSecret(name, path), `--${name}=${path}`);
-    },
-  ),
+    });
+  });
+}
+
+export const KEY_FLAGS: Flag<PartlyParsedServeOptions>[] = keyFlags(
+  ({ purpose, variable }) =>
+    `Callers need one of its keys to ${purpose}. It has one on each line, as ${variable} has between commas.`,
 );
 
 export function withEnvironmentKeys(keys: ApiKeys | undefined): ApiKeys | undefined {

@@ -9,6 +9,7 @@ import { configToJson } from '../../config/json.js';
 import type { ModelDefinition } from '../../protocol/model-definition.js';
 import type { ModelStatus } from '../../protocol/model-status.js';
 import { fingerprint as fingerprintOf } from '../../repository/contents.js';
+import { differOnlyInConfigs } from '../../repository/fingerprints.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import { StorageError } from '../../repository/storage/error.js';
 import type { LocalModelCopy } from '../../repository/storage/folder.js';
@@ -20,6 +21,7 @@ import { ensemblesToReload } from './policy/ensembles.js';
 import { decideLoad, isSatisfied, type LoadCondition } from './policy/loading.js';
 import type { ModelRecord, ModelRegistry } from './registry.js';
 import type { RepositoryScanner } from './scanner.js';
+import { TrafficControl } from './traffic.js';
 
 /** Stands for a folder's fingerprint when that is not known. It equals no real fingerprint. */
 export const UNKNOWN_FINGERPRINT = 'unknown';
@@ -52,6 +54,7 @@ interface FetchedFilesAndMembers {
 }
 
 export class ModelLoader {
+  readonly traffic: TrafficControl;
   readonly #context: ServerContext;
   readonly #registry: ModelRegistry;
   readonly #queue: LoadQueue;
@@ -66,6 +69,7 @@ export class ModelLoader {
     scanner: RepositoryScanner,
     evictor: Evictor | undefined,
   ) {
+    this.traffic = new TrafficControl(context);
     this.#context = context;
     this.#registry = registry;
     this.#queue = queue;
@@ -95,6 +99,8 @@ export class ModelLoader {
       const members = definition ? noMembers(this.#registry) : await this.#loadMembers(folder, options);
       // The policy is asked again, since loading the members may have evicted this model.
       if (record && decide() === 'keep') return this.#registry.keep(record, fingerprint);
+      if (record && when === 'if-changed' && (await this.#applyTrafficEdit(record, folder, fingerprint)))
+        return this.#registry.keep(record, fingerprint);
       if (folder.remote && folder.namesakes.length === 0) {
         this.#registry.beginLoad(folder.name, fingerprint);
         copy = await folder.remote.copy();
@@ -106,6 +112,17 @@ export class ModelLoader {
       if (copy !== this.#registry.get(folder.name)?.serving?.copy) await copy?.release();
       throw error instanceof StorageError ? await this.#recordStorageError(folder, error, fingerprint) : error;
     }
+  }
+
+  /** Changes the traffic shares with no reload, if nothing else in the folder has changed. Returns whether it did. */
+  async #applyTrafficEdit(record: ModelRecord, folder: ModelFolder, fingerprint: string | undefined): Promise<boolean> {
+    const { serving } = record;
+    if (!serving || !differOnlyInConfigs(serving.fingerprint, fingerprint)) return false;
+    if (!(await this.traffic.applyEdit(record, folder))) return false;
+    serving.fingerprint = fingerprint;
+    // A downloaded copy has the old config.
+    if (folder.remote) serving.reload = () => this.load(folder, { when: 'always' });
+    return true;
   }
 
   #loadMembers(folder: ModelFolder, options: ModelLoadOptions): Promise<MemberNamesAndLookup> {
@@ -147,14 +164,8 @@ export class ModelLoader {
       this.#registry.setMembers(record, members.names);
       const isReload = Boolean(record.serving);
       const reload = () => this.#replace(folder, { config: options.config }, inputs);
-      const retired = this.#registry.publish(record, staged, {
-        ...staged.traits,
-        ...timing,
-        fingerprint,
-        overriddenFingerprint,
-        copy,
-        reload,
-      });
+      const serving = { ...staged.traits, ...timing, fingerprint, overriddenFingerprint, copy, reload };
+      const retired = this.#registry.publish(record, staged, serving, this.traffic.choose(staged));
       // A first load keeps its slot until it is published, or the next load could evict it before the requests that
       // wait for it are queued. A reload frees its slot now, since the old versions may stream for any length of time.
       if (!isReload) await retired;

@@ -6,7 +6,7 @@ import { show } from '../../base/rules.js';
 import { usableMemory } from '../../options/limits.js';
 import type { ModelDefinition } from '../../protocol/model-definition.js';
 import type { ModelStatus, UnloadCause } from '../../protocol/model-status.js';
-import type { IndexEntry, UnloadOptions } from '../../protocol/types.js';
+import type { IndexEntry, TrafficShares, UnloadOptions } from '../../protocol/types.js';
 import { fingerprint } from '../../repository/contents.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import { RepositorySet } from '../../repository/storage/repositories.js';
@@ -20,6 +20,7 @@ import { defaultBudget } from './policy/eviction.js';
 import { isBackingOff, mayHaveVersion } from './policy/loading.js';
 import { ModelRegistry } from './registry.js';
 import { RepositoryScanner } from './scanner.js';
+import type { TrafficControl } from './traffic.js';
 
 export class ModelManager {
   readonly registry: ModelRegistry;
@@ -95,12 +96,22 @@ export class ModelManager {
     // The unload may wait in the queue behind a long load, so the model's traffic is stopped at once.
     const mustWait = this.isBusy(name) && registry.get(name)?.serving;
     const stopped = mustWait && this.#context.engine.models.withdraw(name, 'unloaded', false);
+    this.traffic.overrides.delete(name);
     const members = dependents ? (registry.get(name)?.members ?? []) : [];
     const unloaded = this.#queue.run(name, () => Promise.all([stopped, registry.withdraw(name, cause)]));
     await Promise.all([stopped, unloaded]);
     for (const member of members)
       if (isUnusedMember(registry.get(member), registry.callersOf(member)))
         await this.unload(member, 'unloaded', { dependents });
+  }
+
+  /** Changes a loaded model's traffic shares, once its earlier loads and unloads have ended. */
+  setTraffic(name: string, shares: TrafficShares): Promise<void> {
+    return this.#queue.run(name, async () => this.traffic.override(name, this.registry.get(name), shares));
+  }
+
+  get traffic(): TrafficControl {
+    return this.#loader.traffic;
   }
 
   /** Reloads a model in worker processes, after it has crashed or hung. Its later loads are isolated too. */

@@ -8,11 +8,12 @@ import { logDiagnostics } from '../../base/logger.js';
 import { partitionPoint } from '../../base/sorted.js';
 import { forEachInSlices } from '../../base/time-slices.js';
 import type { ModelStatus, ServerEvents, UnloadCause } from '../../protocol/model-status.js';
-import type { IndexEntry } from '../../protocol/types.js';
+import type { IndexEntry, TrafficShares } from '../../protocol/types.js';
 import type { ModelFolder } from '../../repository/folder.js';
 import type { ScratchFolder } from '../../repository/scratch.js';
 import type { LocalModelCopy } from '../../repository/storage/folder.js';
 import { type ModelStagingResult, removeSnapshots } from '../load/load.js';
+import type { WrittenTraffic } from '../load/traffic.js';
 import { nextFailure } from './policy/loading.js';
 import { isServerReady } from './policy/readiness.js';
 import { ResidentModelLru } from './policy/residents.js';
@@ -58,6 +59,7 @@ export interface ServedModelInfo {
   caches: boolean;
   /** The private copies of the model's files, from which its worker processes start. */
   snapshots: ScratchFolder[];
+  traffic: WrittenTraffic;
   /** The model's files, if they were downloaded or uploaded. */
   copy: LocalModelCopy | undefined;
   /** Loads the model again from the same folder, with whatever came with its load request. */
@@ -136,9 +138,10 @@ export class ModelRegistry {
     record: ModelRecord,
     { status, models, traits }: ModelStagingResult,
     serving: ServedModelInfo,
+    shares: TrafficShares | undefined,
   ): Promise<void> {
     const { engine, settings } = this.#context;
-    const retired = engine.models.publish(status.name, models);
+    const retired = engine.models.publish(status.name, models, shares && Object.entries(shares));
     const old = record.serving;
     Object.assign(record, { status, serving, versions: traits.versions, reason: undefined, ...NO_FAILURE });
     this.residents.set({

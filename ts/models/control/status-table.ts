@@ -1,4 +1,4 @@
-import type { ModelStatus } from '../../protocol/model-status.js';
+import type { InstanceDevice, ModelStatus } from '../../protocol/model-status.js';
 
 const MAX_REASON_LENGTH = 100;
 
@@ -25,8 +25,12 @@ function status({ state, diagnostics }: ModelStatus): string {
   return `${state}: ${reason.length > MAX_REASON_LENGTH ? `${reason.slice(0, MAX_REASON_LENGTH)}...` : reason}`;
 }
 
+export function deviceName(device: InstanceDevice): string {
+  return device.kind === 'gpu' ? `gpu:${device.gpu}` : device.kind;
+}
+
 function instances(model: ModelStatus): string {
-  const devices = model.instances.map((device) => (device.kind === 'gpu' ? `gpu:${device.gpu}` : device.kind));
+  const devices = model.instances.map(deviceName);
   return [...new Set(devices)]
     .map((device) => `${devices.filter((other) => other === device).length} x ${device}`)
     .join(', ');

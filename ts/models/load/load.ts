@@ -18,6 +18,7 @@ import { visibleSignature } from '../../config/hidden-tensors.js';
 import { listInstances } from '../../config/instances.js';
 import { modelFileName } from '../../config/platforms.js';
 import { at, create, type ModelConfig } from '../../config/schema.js';
+import { TRAFFIC } from '../../config/traffic.js';
 import type { StagedModel } from '../../native/addon.js';
 import { suspectOnSharedThreads } from '../../native/process.js';
 import type { ModelDefinition } from '../../protocol/model-definition.js';
@@ -38,6 +39,7 @@ import { adviseOnBatching } from './advice.js';
 import { checkConfig, type ValidatedModelSetup } from './check.js';
 import { isolateIfCrashable } from './crash-isolation.js';
 import { instancesToOpen, placeInstances } from './placement.js';
+import { checkVersionsForShares, readWrittenTraffic, type WrittenTraffic } from './traffic.js';
 
 export interface StageModelRequest {
   folder: ModelFolder;
@@ -62,6 +64,7 @@ export interface ModelStagingResult {
     caches: boolean;
     versions: Map<string, MemberModelInfo>;
     snapshots: ScratchFolder[];
+    traffic: WrittenTraffic;
   };
 }
 
@@ -117,6 +120,7 @@ class ModelLoadAttempt {
     caches: false,
     versions: new Map(),
     snapshots: [],
+    traffic: { shares: undefined, otherConfig: '' },
   };
 
   constructor(request: StageModelRequest, context: ServerContext, mayAccelerate: boolean) {
@@ -148,6 +152,7 @@ class ModelLoadAttempt {
       : await readModel(this.#folder, { ...this.#context.settings, config }, this.#report);
     if (!model) return;
     this.#status.versions = model.versions.map(String);
+    this.#traits.traffic = readWrittenTraffic(model.config, this.#report);
     const checked = this.#check(model.config);
     const files = checked ? await this.#findFiles(checked, model.versions) : [];
     const isolated = checked && isolateIfCrashable(checked, files, this.#report);
@@ -164,6 +169,13 @@ class ModelLoadAttempt {
       if (opened) await this.#start(prepared, version, opened);
     }
     if (this.#report.failed) await this.#checkNamedFiles(prepared.config);
+    else this.#checkTraffic(model.config);
+  }
+
+  #checkTraffic(config: ModelConfig): void {
+    const { traffic, versions } = this.#traits;
+    const fault = traffic.shares && checkVersionsForShares(config.name, versions, traffic.shares);
+    if (fault) this.#report.error('invalid-parameter', at(config, 'parameters', TRAFFIC), fault.problem, fault.fix);
   }
 
   #check(config: ModelConfig): ValidatedModelSetup | undefined {

@@ -8,8 +8,9 @@ import { closed, messageOf, NereidError } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
 import { showSize } from '../../base/size.js';
 import type { ObjectToDownload, StoreObjectInfo } from '../../native/addon.js';
+import { fingerprintOfFiles } from '../fingerprints.js';
 import type { BucketClient } from './bucket.js';
-import { cachedFileOf, digest, isIntact, linkOrCopy, prune, type RepositoryCache } from './cache.js';
+import { cachedFileOf, isIntact, linkOrCopy, prune, type RepositoryCache } from './cache.js';
 import { badKeyError, cacheError, ObjectChangedError } from './explain.js';
 import { FolderLock, markUsed } from './folder-lock.js';
 
@@ -89,7 +90,15 @@ export class RemoteModelFolder {
   }
 
   async fingerprint(): Promise<string> {
-    return digest([this.url, await this.#list()]);
+    return this.#fingerprintOf(await this.#list());
+  }
+
+  #fingerprintOf(listed: readonly StoreObjectInfo[]): string {
+    const files = listed.map((object) => ({
+      path: object.key.slice(this.#prefix.length),
+      state: JSON.stringify(object),
+    }));
+    return fingerprintOfFiles(this.url, files);
   }
 
   /** Makes a local copy of the folder, downloading only the objects that the cache lacks. */
@@ -149,7 +158,7 @@ export class RemoteModelFolder {
         await prune(objects, listed).catch(() => {});
         throw error;
       }
-      return this.#assemble(files, digest([this.url, listed]), objects.folder);
+      return this.#assemble(files, this.#fingerprintOf(listed), objects.folder);
     }
   }
 

@@ -4,7 +4,7 @@ import { randomUUID } from 'node:crypto';
 import { BadParameter } from '../../base/errors.js';
 import { BOOLEAN, integer, isRecord, STRING } from '../../base/rules.js';
 import type { ChatChunk, ChatCompletion } from '../../protocol/chat.js';
-import { type JsonBody, readMember, readModelName } from '../members.js';
+import { type JsonBody, readMember } from '../members.js';
 import type { ProtocolService } from '../service.js';
 import { type AnswerForm, AnswerParser, THINK_END, THINK_START } from './answer-parser.js';
 import type { ChatFormat } from './chat-format.js';
@@ -32,12 +32,12 @@ export async function* streamChat(
   body: JsonBody,
   { apiKey, ...options }: GenerationOptions,
 ): AsyncGenerator<ChatChunk> {
-  const model = await LanguageModel.find(service, readModelName(body));
+  const model = await LanguageModel.find(service, body);
   refuseOtherMembers(body, MEMBERS);
   const { streams, includesUsage } = readStreaming(body);
   const { prompt, sampling, form } = planChat(body, model, { apiKey });
   const created = Math.floor(Date.now() / 1000);
-  const head = { id: `chatcmpl-${randomUUID()}`, object: 'chat.completion.chunk', created, model: model.name } as const;
+  const head = { id: `chatcmpl-${randomUUID()}`, object: 'chat.completion.chunk', created, ...model.answerer } as const;
   const parsers: AnswerParser[] = [];
   const counts = { input: 0, output: 0 };
   for await (const updates of model.generate({ prompt, sampling, streams }, counts, options)) {

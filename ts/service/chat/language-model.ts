@@ -3,9 +3,11 @@
 import { BadParameter, NereidError } from '../../base/errors.js';
 import type { ChatSettings } from '../../models/plan/chat.js';
 import type { ModelMetadataAndConfig } from '../../models/plan/description.js';
+import type { CallOrigin } from '../../native/local-inference.js';
 import type { ChatLogprobs, TokenLogprob } from '../../protocol/chat.js';
 import { entryName } from '../../protocol/tasks.js';
 import type { CallOptions, InferResponse, InputTensor } from '../../protocol/types.js';
+import { type JsonBody, readModelName, readModelVersion } from '../members.js';
 import type { ProtocolService } from '../service.js';
 import { ChatFormat } from './chat-format.js';
 import { SpecialTokens } from './special-tokens.js';
@@ -48,6 +50,12 @@ const LOWEST_LOGPROB = -9999;
 /** What has been worked out from each loaded model's chat settings. */
 const PREPARED = new WeakMap<ChatSettings, { specialTokens: SpecialTokens; format?: ChatFormat }>();
 
+export function generatesText(model: ModelMetadataAndConfig): model is ModelMetadataAndConfig & { chat: ChatSettings } {
+  return (
+    Boolean(model.chat) && model.outputs.some(({ name, datatype }) => name === 'text_output' && datatype === 'BYTES')
+  );
+}
+
 export class LanguageModel {
   readonly name: string;
   readonly #service: ProtocolService;
@@ -61,13 +69,18 @@ export class LanguageModel {
     this.#settings = settings;
   }
 
-  static async find(service: ProtocolService, requested: string): Promise<LanguageModel> {
-    const name = entryName(requested);
-    const model = await service.describe(name);
-    if (model.chat && model.outputs.some((output) => output.name === 'text_output' && output.datatype === 'BYTES'))
-      return new LanguageModel(service, name, model, model.chat);
+  /** Finds the model that a request's body names, and chooses its version. */
+  static async find(service: ProtocolService, body: JsonBody): Promise<LanguageModel> {
+    const name = entryName(readModelName(body));
+    const model = await service.describeRouted(name, readModelVersion(body));
+    if (generatesText(model)) return new LanguageModel(service, name, model, model.chat);
     const problem = `model '${name}' generates no text: it must take 'text_input', and give 'text_output'`;
     throw new BadParameter('model', `${problem}; \`nereid pull\` a language model`);
+  }
+
+  /** The members of a reply that say who answered. */
+  get answerer(): { model: string; model_version: string } {
+    return { model: this.name, model_version: this.#model.version };
   }
 
   get specialTokens(): SpecialTokens {
@@ -114,9 +127,13 @@ export class LanguageModel {
    * Starts a request at once. The result yields the updates of each response, and adds to `counts`. Each answer gets
    * exactly one update with a `finishReason`.
    */
-  generate(job: PromptJob, counts: TokenCounts, options: CallOptions): AsyncGenerator<AnswerUpdate[]> {
+  generate(
+    job: PromptJob,
+    counts: TokenCounts,
+    { origin, ...options }: CallOptions & { origin?: CallOrigin | undefined },
+  ): AsyncGenerator<AnswerUpdate[]> {
     const request = { inputs: this.#toInputs(job), version: this.#model.version };
-    return this.#read(this.#service.inference.stream(this.name, request, options), job, counts);
+    return this.#read(this.#service.inference(origin).stream(this.name, request, options), job, counts);
   }
 
   async *#read(

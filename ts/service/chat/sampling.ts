@@ -4,6 +4,7 @@ import { createHash } from 'node:crypto';
 import { BadParameter } from '../../base/errors.js';
 import { BOOLEAN, integer, isRecord, STRING, show, type ValidationRule } from '../../base/rules.js';
 import { nearest } from '../../base/suggest.js';
+import type { CallOrigin } from '../../native/local-inference.js';
 import type { TokenUsage } from '../../protocol/chat.js';
 import type { CallOptions } from '../../protocol/types.js';
 import { type JsonBody, readMember } from '../members.js';
@@ -12,6 +13,7 @@ import type { LanguageModel, PromptJob, TokenCounts } from './language-model.js'
 export interface GenerationOptions extends CallOptions {
   /** The caller's API key. Callers with different keys share no cached prompts, so none can time another's. */
   apiKey?: string | undefined;
+  origin?: CallOrigin | undefined;
 }
 
 export const MAX_CHOICES = 128;
@@ -40,7 +42,7 @@ const SAMPLING_RULES: Record<string, ValidationRule> = {
   cache_salt: STRING,
 };
 
-const SHARED_MEMBERS = [...Object.keys(SAMPLING_RULES), 'model', 'stream', 'stream_options'];
+const SHARED_MEMBERS = [...Object.keys(SAMPLING_RULES), 'model', 'model_version', 'stream', 'stream_options'];
 
 /** The members that cannot change an answer. */
 const IGNORED_MEMBERS = [

@@ -1,26 +1,33 @@
 /** Embeddings, from any model that takes a text or an image and gives one vector for it. */
 
 import { BadParameter, invalid, NereidError } from '../../base/errors.js';
+import type { ModelMetadataAndConfig } from '../../models/plan/description.js';
 import { checkImageInput, entryName } from '../../protocol/tasks.js';
-import type { EmbedOptions, EmbedResult, InferResponse, PlainElement } from '../../protocol/types.js';
+import type { EmbedOptions, EmbedResult, InferResponse, PlainElement, TensorMetadata } from '../../protocol/types.js';
 import type { ProtocolService } from '../service.js';
-import { runRows, takesElements } from './rows.js';
+import { type RowOptions, runRows, takesElements } from './rows.js';
 
 /** How far from 1 the length of a normalized vector may be, which leaves room for FP16. */
 const UNIT_TOLERANCE = 2e-3;
+
+/** The input that takes the texts or images, if the model gives embeddings. */
+export function findEmbeddingInput(model: ModelMetadataAndConfig): TensorMetadata | undefined {
+  const [input, another] = model.inputs.filter((input) => !model.optionalInputs.includes(input.name));
+  const hasVectors = model.outputs.some((output) => output.name === 'embedding' && output.datatype === 'FP32');
+  return input && !another && takesElements(input) && hasVectors ? input : undefined;
+}
 
 /** Embeds each element of `list`. The vectors of one part are views of one buffer. */
 export async function embed(
   service: ProtocolService,
   requested: string,
   list: readonly PlainElement[],
-  options: EmbedOptions,
+  options: EmbedOptions & RowOptions,
 ): Promise<EmbedResult> {
   const name = entryName(requested);
-  const model = await service.describe(name);
-  const [input, another] = model.inputs.filter((input) => !model.optionalInputs.includes(input.name));
-  const hasVectors = model.outputs.some((output) => output.name === 'embedding' && output.datatype === 'FP32');
-  if (!input || another || !takesElements(input) || !hasVectors) {
+  const model = await service.describeRouted(name, options.version);
+  const input = findEmbeddingInput(model);
+  if (!input) {
     const problem = `model '${name}' gives no embeddings: it must take one input of text, and have an FP32 output 'embedding'`;
     throw new BadParameter('model', `${problem}; \`nereid pull\` makes such a model`);
   }
@@ -38,7 +45,7 @@ export async function embed(
   };
   const outputs = countsTokens ? ['embedding', 'token_count'] : ['embedding'];
   const truncated = await runRows(service, { name, model, input, list, outputs, member: 'input', read }, options);
-  return { embeddings, tokenCount, truncated };
+  return { modelVersion: model.version, embeddings, tokenCount, truncated };
 }
 
 /** Keeps a vector's leading values. One of unit length is scaled to stay so, as in OpenAI's API. */

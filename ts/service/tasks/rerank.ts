@@ -1,12 +1,27 @@
 /** Reranking, by any model that takes a pair of texts and gives one score for it. */
 
 import { BadParameter, NereidError } from '../../base/errors.js';
+import type { ModelMetadataAndConfig } from '../../models/plan/description.js';
 import { entryName } from '../../protocol/tasks.js';
-import type { InferResponse, RerankOptions, RerankResult } from '../../protocol/types.js';
+import type { InferResponse, RerankOptions, RerankResult, TensorMetadata } from '../../protocol/types.js';
 import type { ProtocolService } from '../service.js';
-import { runRows, takesElements } from './rows.js';
+import { type RowOptions, runRows, takesElements } from './rows.js';
 
 const PAIR = ['text', 'text_pair'];
+
+/** The inputs for the two texts and the output for their score, or why the model cannot rerank. */
+export function findPairTensors({
+  inputs,
+  outputs,
+}: ModelMetadataAndConfig): Record<'first' | 'second' | 'output', TensorMetadata> | { problem: string } {
+  const [first, second] = PAIR.map((wanted) => inputs.find((it) => it.name === wanted && takesElements(it)));
+  // A classifier's `score` is that of its best label, so only `scores` shows whether it has several.
+  const [output] = ['scores', 'score'].flatMap((wanted) => outputs.filter((it) => it.name === wanted));
+  if (!first || !second || output?.datatype !== 'FP32')
+    return { problem: "it must take the texts 'text' and 'text_pair', and have an FP32 output 'scores' or 'score'" };
+  const labels = output.shape[1] ?? 1;
+  return labels > 1 ? { problem: `it gives ${labels} scores for a pair, and not one` } : { first, second, output };
+}
 
 /** Scores each document against the query, and orders them from the best. Equal scores keep the documents' order. */
 export async function rerank(
@@ -14,22 +29,18 @@ export async function rerank(
   requested: string,
   query: string,
   documents: readonly string[],
-  options: RerankOptions,
+  options: RerankOptions & RowOptions,
 ): Promise<RerankResult> {
   const name = entryName(requested);
-  const model = await service.describe(name);
+  const model = await service.describeRouted(name, options.version);
   const refuse = (problem: string) =>
     new BadParameter(
       'model',
       `model '${name}' cannot rerank: ${problem}; \`nereid pull\` a cross-encoder with one label`,
     );
-  const [first, second] = PAIR.map((wanted) => model.inputs.find((it) => it.name === wanted && takesElements(it)));
-  // A classifier's `score` is that of its best label, so only `scores` shows whether it has several.
-  const [output] = ['scores', 'score'].flatMap((wanted) => model.outputs.filter((it) => it.name === wanted));
-  if (!first || !second || output?.datatype !== 'FP32')
-    throw refuse("it must take the texts 'text' and 'text_pair', and have an FP32 output 'scores' or 'score'");
-  const labels = output.shape[1] ?? 1;
-  if (labels > 1) throw refuse(`it gives ${labels} scores for a pair, and not one`);
+  const tensors = findPairTensors(model);
+  if ('problem' in tensors) throw refuse(tensors.problem);
+  const { first, second, output } = tensors;
 
   const scores = new Float32Array(documents.length);
   const read = ({ outputs }: InferResponse, indices: readonly number[]) => {
@@ -55,7 +66,8 @@ export async function rerank(
   };
   const truncated = await runRows(service, job, options);
   const ranked = documents.map((document, index) => ({ index, score: scores[index] as number, document }));
-  return { results: ranked.sort((a, b) => b.score - a.score).slice(0, options.topN), truncated };
+  const results = ranked.sort((a, b) => b.score - a.score).slice(0, options.topN);
+  return { modelVersion: model.version, results, truncated };
 }
 
 /** The `max_length` of a pipeline's tokenizer step. Undefined if it has no such step, or the step's config has none. */

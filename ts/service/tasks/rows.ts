@@ -3,7 +3,8 @@
 import { onAbort } from '../../base/abort.js';
 import { BadParameter, NereidError } from '../../base/errors.js';
 import type { ModelMetadataAndConfig } from '../../models/plan/description.js';
-import type { CallOptions, InferRequest, InferResponse, PlainElement, TensorMetadata } from '../../protocol/types.js';
+import type { CallOrigin } from '../../native/local-inference.js';
+import type { InferRequest, InferResponse, PlainElement, TensorMetadata, TextOptions } from '../../protocol/types.js';
 import type { ProtocolService } from '../service.js';
 
 /** The most rows in one inference request, to a model that splits long lists itself and to any other. */
@@ -14,9 +15,8 @@ const MAX_PART_LENGTH = 4 << 20;
 const PARTS_AT_ONCE = 4;
 
 /** The options that embedding and reranking share. */
-export interface RowOptions extends CallOptions {
-  truncate?: boolean | undefined;
-  promptName?: string | undefined;
+export interface RowOptions extends TextOptions {
+  origin?: CallOrigin | undefined;
 }
 
 /** A list to run, and what to do with the responses. */
@@ -41,9 +41,10 @@ export function takesElements({ datatype, shape }: TensorMetadata): boolean {
 }
 
 /** Runs a job, and resolves to the positions of the texts that were truncated, in ascending order. */
-export async function runRows({ inference }: ProtocolService, job: RowJob, options: RowOptions): Promise<number[]> {
+export async function runRows(service: ProtocolService, job: RowJob, options: RowOptions): Promise<number[]> {
   const { name, model, input, list, repeated, outputs } = job;
   const { signal, traceparent } = options;
+  const inference = service.inference(options.origin);
   const parameters = toParameters(options);
   const truncated: number[] = [];
 

@@ -1,23 +1,21 @@
 /** The metrics of the CPUs, the GPUs and the event loop. Each is read when it is asked for. */
 
-import { cpus, freemem, totalmem } from 'node:os';
+import { freemem, totalmem } from 'node:os';
 import type { ServerContext } from '../../backends/context.js';
 import { messageOf } from '../../base/errors.js';
 import type { GpuMetrics } from '../../native/addon.js';
+import { CpuMeter } from '../cpu.js';
 import { distribute, type ExpositionBuilder, formatLabels, NO_LABELS, observe } from './exposition.js';
 import { sampleLoopDelay, THREAD_DELAYS } from './loop-delay.js';
 
 const LOOP_BOUNDS = [0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5];
-
-/** The shortest period over which CPU use is measured, since the kernel's ticks are too coarse for less. */
-const MIN_CPU_PERIOD_MS = 1000;
 
 export class MachineMetricsCollector {
   readonly #context: ServerContext;
   readonly #loopDelay = distribute(LOOP_BOUNDS, []);
   readonly #observeDelay = (seconds: unknown) => observe(this.#loopDelay, seconds as number);
   readonly #timer: NodeJS.Timeout;
-  #cpu = { ...cpuTimes(), utilization: 0 };
+  readonly #cpu = new CpuMeter();
   readonly #joulesAtStart = new Map<string, number>();
   #hasWarned = false;
 
@@ -48,11 +46,7 @@ export class MachineMetricsCollector {
   }
 
   #addCpu(out: ExpositionBuilder): void {
-    const before = this.#cpu;
-    const now = cpuTimes();
-    if (now.at - before.at >= MIN_CPU_PERIOD_MS && now.total > before.total)
-      this.#cpu = { ...now, utilization: 1 - (now.idle - before.idle) / (now.total - before.total) };
-    out.gauge('nv_cpu_utilization', "The host's busy share since the last scrape.", NO_LABELS, this.#cpu.utilization);
+    out.gauge('nv_cpu_utilization', "The host's busy share since the last scrape.", NO_LABELS, this.#cpu.utilization());
     out.gauge('nv_cpu_memory_total_bytes', "The host's memory.", NO_LABELS, totalmem());
     out.gauge('nv_cpu_memory_used_bytes', "The host's memory in use.", NO_LABELS, totalmem() - freemem());
   }
@@ -75,10 +69,4 @@ export class MachineMetricsCollector {
     this.#joulesAtStart.set(uuid, atStart);
     out.counter('nv_energy_consumption', 'Joules used since the server started.', labels, gpu.joules - atStart);
   }
-}
-
-function cpuTimes(): { at: number; idle: number; total: number } {
-  const times = cpus().map((cpu) => cpu.times);
-  const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
-  return { at: performance.now(), idle: sum(times.map(({ idle }) => idle)), total: sum(times.flatMap(Object.values)) };
 }

@@ -1,8 +1,9 @@
 import type { ServerContext } from '../../backends/context.js';
 import { forEachInSlices } from '../../base/time-slices.js';
 import type { ModelManager } from '../../models/control/manager.js';
+import { listPools } from '../pools.js';
 import { addCustom } from './custom.js';
-import { ExpositionBuilder, type FormattedLabels, formatLabels, NO_LABELS, type TextSink } from './exposition.js';
+import { ExpositionBuilder, formatLabels, NO_LABELS, type TextSink } from './exposition.js';
 import { MachineMetricsCollector } from './machine.js';
 import { addModel, REFUSALS } from './models.js';
 
@@ -42,27 +43,15 @@ export class ServerMetricsCollector {
   }
 
   #addMemory(out: ExpositionBuilder): void {
-    const { engine, settings } = this.#context;
-    const { budget, registry } = this.#manager;
-    const addPool = (labels: FormattedLabels, capacity: number, used: number) => {
-      out.gauge('nereid_pool_capacity_bytes', "A pool's size.", labels, capacity);
-      out.gauge('nereid_pool_used_bytes', 'The part of a pool that is in use.', labels, used);
-    };
-    const pools = engine.monitoring.pools();
-    for (const { gpu, capacity, used, misses } of pools) {
-      const labels = formatLabels(gpu === undefined ? { pool: 'pinned' } : { pool: 'cuda', gpu: String(gpu) });
-      addPool(labels, capacity, used);
-      out.counter('nereid_pool_misses_total', 'Allocations that did not fit their pool.', labels, misses);
+    const pools = listPools(this.#context, this.#manager);
+    for (const { name, gpu, capacity_bytes, used_bytes, misses } of pools) {
+      const labels = formatLabels(gpu === undefined ? { pool: name } : { pool: name, gpu: String(gpu) });
+      out.gauge('nereid_pool_capacity_bytes', "A pool's size.", labels, capacity_bytes);
+      out.gauge('nereid_pool_used_bytes', 'The part of a pool that is in use.', labels, used_bytes);
+      if (misses !== undefined)
+        out.counter('nereid_pool_misses_total', 'Allocations that did not fit their pool.', labels, misses);
     }
-    const cacheBytes = settings.responseCacheByteSize;
-    const cached = engine.monitoring.cachedBytes();
-    if (cacheBytes > 0) addPool(formatLabels({ pool: 'response_cache' }), cacheBytes, cached);
-    const held = engine.monitoring.heldBytes();
-    addPool(formatLabels({ pool: 'queues' }), settings.maxTotalQueueByteSize, held);
-    addPool(formatLabels({ pool: 'responses' }), settings.maxTotalResponseByteSize, engine.monitoring.unreadBytes());
-    if (budget !== undefined) addPool(formatLabels({ pool: 'models' }), budget, registry.residents.bytes);
-
-    const { capacity = 0, used = 0 } = pools.find(({ gpu }) => gpu === undefined) ?? {};
+    const { capacity_bytes: capacity = 0, used_bytes: used = 0 } = pools.find(({ name }) => name === 'pinned') ?? {};
     out.gauge('nv_pinned_memory_pool_total_bytes', "The pinned pool's size.", NO_LABELS, capacity);
     out.gauge('nv_pinned_memory_pool_used_bytes', 'The part of the pinned pool that is in use.', NO_LABELS, used);
   }

@@ -1,6 +1,6 @@
 import { messageOf } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
-import type { TraceRecord } from '../../native/addon.js';
+import type { SpanRecord, TraceRecord } from '../../native/addon.js';
 
 const MAX_BATCH = 256;
 const MAX_WAITING = 8192;
@@ -8,8 +8,13 @@ const MAX_WAITING = 8192;
 /** Writes a batch of traces to a file or a collector. Once `closing` aborts, it must not wait to retry. */
 export type TraceSink = (traces: TraceRecord[], closing: AbortSignal) => Promise<void>;
 
-/** A trace's timestamps under Triton's names, in order. */
-export function timestamps({ start, end, run }: TraceRecord): [name: string, nanoseconds: bigint][] {
+/** The times of a span's own execution. An ensemble has none: its steps' spans have them. */
+export function ownRun({ spans }: TraceRecord, position: number): SpanRecord['run'] {
+  return spans.some(({ parent }) => parent === position) ? undefined : spans[position]?.run;
+}
+
+/** A span's timestamps under Triton's names, in order. */
+export function timestamps({ start, end }: SpanRecord, run: SpanRecord['run']): [name: string, nanoseconds: bigint][] {
   const during = run && {
     QUEUE_START: run.queueStart,
     COMPUTE_START: run.computeStart,

@@ -2,8 +2,8 @@
 
 import { constants, type FileHandle, open } from 'node:fs/promises';
 import { explainFullDisk } from '../../base/full-disk.js';
-import type { TraceRecord } from '../../native/addon.js';
-import { type TraceSink, timestamps } from './exporter.js';
+import type { SpanRecord, TraceRecord } from '../../native/addon.js';
+import { ownRun, type TraceSink, timestamps } from './exporter.js';
 
 const FORMAT_VERSION = 1;
 const END = '\n]\n';
@@ -13,13 +13,17 @@ export function fileSink(path: string, frequency: () => number): TraceSink {
   const main = new TraceFileWriter(path);
   let numbered: TraceFileWriter | undefined;
   let files = 0;
-  let id = 0;
+  let nextId = 1;
+  const printNext = (trace: TraceRecord) => {
+    nextId += trace.spans.length;
+    return print(trace, nextId - trace.spans.length);
+  };
   return async (traces) => {
     while (traces.length > 0) {
       const limit = frequency();
       if (limit > 0 && (!numbered || numbered.count >= limit)) numbered = new TraceFileWriter(`${path}.${files++}`);
       const file = limit > 0 && numbered ? numbered : main;
-      await file.append(traces.splice(0, limit > 0 ? limit - file.count : traces.length).map((t) => print(t, ++id)));
+      await file.append(traces.splice(0, limit > 0 ? limit - file.count : traces.length).map(printNext));
     }
   };
 }
@@ -71,10 +75,16 @@ async function writeAt(file: FileHandle, position: number, text: string): Promis
     done += (await file.write(bytes, done, bytes.length - done, position + done)).bytesWritten;
 }
 
-/** A trace as JSON, written by hand since the timestamps need all 64 bits. */
-function print(trace: TraceRecord, id: number): string {
-  const name = `"model_name":${JSON.stringify(trace.modelName)},"model_version":${trace.modelVersion}`;
-  const times = timestamps(trace).map(([moment, ns]) => `{"name":"${moment}","ns":${ns}}`);
-  const request = `"request_id":${JSON.stringify(trace.requestId)},"format_version":${FORMAT_VERSION}`;
-  return `{"id":${id},${name},${request}},\n{"id":${id},"timestamps":[${times}]}`;
+/** A trace as JSON, written by hand since the timestamps need all 64 bits. Its spans take the ids from `firstId` on. */
+function print(trace: TraceRecord, firstId: number): string {
+  const callId = trace.callId && `,"x_request_id":${JSON.stringify(trace.callId)}`;
+  const request = `"request_id":${JSON.stringify(trace.requestId)}${callId},"format_version":${FORMAT_VERSION}`;
+  const printSpan = (span: SpanRecord, position: number) => {
+    const id = firstId + position;
+    const name = `"model_name":${JSON.stringify(span.modelName)},"model_version":${span.modelVersion ?? -1}`;
+    const parent = span.parent === undefined ? '' : `,"parent_id":${firstId + span.parent}`;
+    const times = timestamps(span, ownRun(trace, position)).map(([moment, ns]) => `{"name":"${moment}","ns":${ns}}`);
+    return `{"id":${id},${name},${request}${parent}},\n{"id":${id},"timestamps":[${times}]}`;
+  };
+  return trace.spans.map(printSpan).join(',\n');
 }

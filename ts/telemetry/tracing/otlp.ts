@@ -6,10 +6,10 @@ import { messageOf } from '../../base/errors.js';
 import type { Logger } from '../../base/logger.js';
 import { MANIFEST } from '../../base/package.js';
 import { readRetryAfter } from '../../base/retry-after.js';
-import type { TraceRecord } from '../../native/addon.js';
+import type { SpanRecord, TraceRecord } from '../../native/addon.js';
 import { toError } from '../../native/errors.js';
 import type { TraceOptions } from '../../options/trace.js';
-import { type TraceSink, timestamps } from './exporter.js';
+import { ownRun, type TraceSink, timestamps } from './exporter.js';
 
 const TIMEOUT_MS = 5000;
 const MAX_ATTEMPTS = 6;
@@ -119,7 +119,6 @@ function attributes(values: Record<string, string | number | undefined>): object
 }
 
 function spans(trace: TraceRecord): object[] {
-  const { modelName, run, error } = trace;
   const [, traceId = randomBytes(16).toString('hex'), caller] = trace.traceparent?.split('-') ?? [];
   const span = (name: string, parentSpanId: string | undefined, start: bigint, end: bigint, more = {}) => ({
     traceId,
@@ -132,31 +131,42 @@ function spans(trace: TraceRecord): object[] {
     endTimeUnixNano: String(end),
     ...more,
   });
-  const events = (isCompute: boolean) =>
-    timestamps(trace)
-      .filter(([name]) => name.startsWith('COMPUTE') === isCompute)
-      .map(([name, time]) => ({ name, timeUnixNano: String(time) }));
-  const status = error && { code: ERROR, message: toError(error).message };
-  const root = span('InferRequest', caller, trace.start, trace.end, {
+  const statusOf = ({ error }: SpanRecord) => error && { code: ERROR, message: toError(error).message };
+  const request = trace.spans[0] as SpanRecord;
+  const root = span('InferRequest', caller, request.start, request.end, {
     kind: SERVER,
-    status,
-    attributes: attributes({ 'nereid.protocol': trace.protocol, 'error.type': error?.code }),
-  });
-  const model = span(modelName, root.spanId, trace.start, trace.end, {
-    status,
-    events: events(false),
+    status: statusOf(request),
     attributes: attributes({
-      'triton.model_name': modelName,
-      'triton.model_version': Number(trace.modelVersion),
-      'triton.request_id': trace.requestId,
+      'nereid.protocol': trace.protocol,
+      'nereid.request_id': trace.callId,
+      'error.type': request.error?.code,
     }),
   });
-  if (!run) return [root, model];
-  const batch = { events: events(true), attributes: attributes({ 'nereid.batch_size': run.batchRows }) };
-  return [
-    root,
-    model,
-    span('queue', model.spanId, run.queueStart, run.computeStart),
-    span('compute', model.spanId, run.computeStart, run.computeEnd, batch),
-  ];
+  const modelSpanIds: string[] = [];
+  const describeModel = (record: SpanRecord, position: number) => {
+    const { modelName, modelVersion, parent } = record;
+    const run = ownRun(trace, position);
+    const events = (isCompute: boolean) =>
+      timestamps(record, run)
+        .filter(([name]) => name.startsWith('COMPUTE') === isCompute)
+        .map(([name, time]) => ({ name, timeUnixNano: String(time) }));
+    const model = span(modelName, parent === undefined ? root.spanId : modelSpanIds[parent], record.start, record.end, {
+      status: statusOf(record),
+      events: events(false),
+      attributes: attributes({
+        'triton.model_name': modelName,
+        'triton.model_version': modelVersion && Number(modelVersion),
+        'triton.request_id': trace.requestId,
+      }),
+    });
+    modelSpanIds.push(model.spanId);
+    if (!run) return [model];
+    const batch = { events: events(true), attributes: attributes({ 'nereid.batch_size': run.batchRows }) };
+    return [
+      model,
+      span('queue', model.spanId, run.queueStart, run.computeStart),
+      span('compute', model.spanId, run.computeStart, run.computeEnd, batch),
+    ];
+  };
+  return [root, ...trace.spans.flatMap(describeModel)];
 }

@@ -83,7 +83,7 @@ export class TraceManager {
   }
 
   record(trace: TraceRecord): void {
-    const own = this.#models.get(trace.modelName);
+    const own = this.#models.get(trace.spans[0]?.modelName ?? '');
     const counter = own?.count === undefined ? this.#server : (own as TraceSettings);
     // A request that carries a `traceparent` does not count against `trace_count`.
     if (!trace.traceparent && counter.count === 0) return;

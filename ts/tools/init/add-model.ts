@@ -53,7 +53,7 @@ export async function addModel(request: AddModelRequest, context: ServerContext)
     );
   const folder = join(repository, name);
   if ((await present(repository, [name])).length > 0) {
-    const fix = `pass another --name, or for a new version copy the file into ${folder}/N/`;
+    const fix = `pass another --name, or --new-version to add a version to it`;
     throw new NereidError('ALREADY_EXISTS', `${folder} is already there; ${fix}`);
   }
   const { main, copies } = await listFiles(file, context);
@@ -68,10 +68,13 @@ export async function addModel(request: AddModelRequest, context: ServerContext)
 
   return withStaging(repository, async (staging) => {
     const path = join(staging.models, name);
-    await mkdir(join(path, '1'), { recursive: true });
-    const how = { recursive: true, dereference: true, mode: constants.COPYFILE_FICLONE };
-    for (const [from, to] of copies) await cp(from, join(path, '1', to), how);
-    const attempt = (text: string) => tryConfig(text, { name, path }, folder, context);
+    await copyFiles(copies, join(path, '1'));
+    const sized = (size: number) => ({ 'default-max-batch-size': String(size) });
+    const backendConfig = { '*': sized(DEFAULT_MAX_BATCH_SIZE), fil: sized(TREES_MAX_BATCH_SIZE) };
+    const attempt = async (text: string) => {
+      await writeFile(join(path, 'config.pbtxt'), text);
+      return tryLoading({ name, path }, folder, { ...context, settings: { ...context.settings, backendConfig } });
+    };
     const { config = seed } = await attempt(trialConfig(seed, maxBatchSize));
     const { diagnostics } = await attempt(writeConfig(config));
     staging.publish([name], []);
@@ -90,7 +93,10 @@ export function nameFor(file: string): string {
 }
 
 /** What to copy into the version folder. The file's contents decide its name there, where they can. */
-async function listFiles(file: string, context: ServerContext): Promise<{ main: string; copies: [string, string][] }> {
+export async function listFiles(
+  file: string,
+  context: ServerContext,
+): Promise<{ main: string; copies: [string, string][] }> {
   const { engine } = context;
   const kind = await kindOf(file);
   if (kind === 'missing') throw invalid(`${file} does not exist`);
@@ -109,6 +115,12 @@ async function listFiles(file: string, context: ServerContext): Promise<{ main: 
   const weights = (contents?.weights ?? []).map((path): [string, string] => [path, relative(dirname(file), path)]);
   if (main === 'model.xml') weights.push([join(dirname(file), `${parse(file).name}.bin`), 'model.bin']);
   return { main, copies: [[file, main], ...weights] };
+}
+
+export async function copyFiles(copies: readonly [from: string, to: string][], folder: string): Promise<void> {
+  await mkdir(folder, { recursive: true });
+  const how = { recursive: true, dereference: true, mode: constants.COPYFILE_FICLONE };
+  for (const [from, to] of copies) await cp(from, join(folder, to), how);
 }
 
 /**
@@ -130,16 +142,12 @@ function trialConfig(seed: ModelConfig, maxBatchSize: number | undefined): strin
 }
 
 /** Loads the model, and returns the completed config unless a runtime is missing. Diagnostics point at `finalPath`. */
-async function tryConfig(
-  text: string,
+export async function tryLoading(
   { name, path }: { name: string; path: string },
   finalPath: string,
   context: ServerContext,
 ): Promise<{ config?: ModelConfig; diagnostics: Diagnostic[] }> {
-  await writeFile(join(path, 'config.pbtxt'), text);
-  const sized = (size: number) => ({ 'default-max-batch-size': String(size) });
-  const backendConfig = { '*': sized(DEFAULT_MAX_BATCH_SIZE), fil: sized(TREES_MAX_BATCH_SIZE) };
-  const manager = new ModelManager({ ...context, settings: { ...context.settings, backendConfig } });
+  const manager = new ModelManager(context);
   const withFinalPaths = (diagnostics: readonly Diagnostic[]) =>
     diagnostics.map((it) =>
       Object.assign(it, {

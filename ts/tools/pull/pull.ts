@@ -4,6 +4,8 @@ import { join } from 'node:path';
 import { invalid, NereidError } from '../../base/errors.js';
 import { kindOf } from '../../base/files.js';
 import { present, type StagingArea, withStaging } from '../../repository/staging.js';
+import { type NewVersion, readExistingModel } from '../new-version.js';
+import { addPulledVersion } from './add-version.js';
 import type { Comparison } from './comparison.js';
 import { type PulledModelSummary, writeEntry } from './entry.js';
 import { isLanguageModel, type LanguageModelSummary, stageLanguageModel } from './language-model.js';
@@ -23,6 +25,8 @@ export interface PullOptions extends SourceOptions, SurveyOptions, ReferenceOpti
   quantization?: string | undefined;
   name?: string;
   force?: boolean;
+  /** Adds the model as the entry's next version, with this percentage of the traffic. */
+  newVersionShare?: number | undefined;
 }
 
 export interface PullResult extends PulledModelSummary {
@@ -33,6 +37,8 @@ export interface PullResult extends PulledModelSummary {
   /** How the pipeline compares with the model's own library, or why it was not compared. */
   comparison: Comparison | { skipped: string };
   languageModel?: LanguageModelSummary;
+  /** Set if the model was added as a version. */
+  added?: NewVersion | undefined;
 }
 
 /** The words in the names of ONNX files that have less precision than their weights. */
@@ -47,7 +53,9 @@ export async function pullModel(options: PullOptions): Promise<PullResult> {
     throw invalid(`${options.model} is a model file already; leave out --export and --file, or name its folder`);
   if ((await kindOf(repository)) === 'file')
     throw invalid(`${repository} is a file; --model-repository takes a folder`);
-  await findReplaced(options, [name]);
+  if (options.newVersionShare === undefined) await findReplaced(options, [name]);
+  else if (options.force) throw invalid('--force replaces an entry, and --new-version adds to it; pass only one');
+  else await readExistingModel(repository, name);
   const earlier = await readMembers(repository, name);
 
   const sources = new Sources(location, options);
@@ -93,11 +101,9 @@ async function addLanguageModel(
   { name, earlier }: { name: string; earlier: string[] },
 ): Promise<PullResult> {
   const languageModel = await stageLanguageModel(source, name, staging, options);
-  const replaced = await findReplaced(options, [name, ...earlier]);
-  options.signal.throwIfAborted();
-  staging.publish([name], replaced);
+  const added = await publish(options, staging, [], { name, earlier });
   const comparison = { skipped: 'pull only checks that a language model generates' };
-  return { name, id: source.id, commit: source.commit, members: [], comparison, languageModel };
+  return { name, id: source.id, commit: source.commit, members: [], comparison, languageModel, added };
 }
 
 /** `earlier` are the members that an earlier pull of this name wrote. */
@@ -122,17 +128,29 @@ async function addEntry(
     const problem = `${join(repository, conflicting)} is already there, and no pull of '${name}' wrote it`;
     throw new NereidError('ALREADY_EXISTS', `${problem}; move it, or pass another --name`);
   }
-  const replaced = await findReplaced(options, [name, ...earlier]);
 
   const skipped = explainSkip(reference, survey, entry, options);
   const answers = skipped || 'skipped' in reference ? undefined : reference;
   options.step(answers ? `comparing the pipeline with ${answers.library}` : 'loading the pipeline');
   const compared = await verifyEntry({ ...target, model: id, reference: answers, warn }, entry);
   if (compared?.mismatch) judgeMismatch(survey, compared, options);
-  options.signal.throwIfAborted();
+  const added = await publish(options, staging, entry.members, { name, earlier });
+  return { ...entry, name, id, commit: source.commit, comparison: compared ?? { skipped: skipped ?? '' }, added };
+}
+
+/** Moves a staged entry into the repository, as a new entry or as a version of the one that is there. */
+async function publish(
+  options: PullOptions,
+  staging: StagingArea,
+  members: readonly string[],
+  { name, earlier }: { name: string; earlier: string[] },
+): Promise<NewVersion | undefined> {
+  const { repository, newVersionShare: percent, signal } = options;
+  signal.throwIfAborted();
+  if (percent !== undefined) return addPulledVersion(staging, members, { repository, name, earlier, percent });
   // The ensemble goes last, so that a server which is watching never finds it without its members.
-  staging.publish([...entry.members, name], replaced);
-  return { ...entry, name, id, commit: source.commit, comparison: compared ?? { skipped: skipped ?? '' } };
+  staging.publish([...members, name], await findReplaced(options, [name, ...earlier]));
+  return undefined;
 }
 
 /** Why the entry is not compared with its library, if it is not. */
@@ -160,5 +178,8 @@ async function findReplaced({ repository, force }: PullOptions, names: string[])
   const taken = await present(repository, names);
   if (force || taken.length === 0) return taken;
   const paths = taken.map((name) => join(repository, name)).join(', ');
-  throw new NereidError('ALREADY_EXISTS', `${paths} is already there; pass --force to replace it, or another --name`);
+  throw new NereidError(
+    'ALREADY_EXISTS',
+    `${paths} is already there; pass --force to replace it, --new-version to add a version, or another --name`,
+  );
 }

@@ -37,11 +37,14 @@ pub(super) fn look_up(ensemble: &LoadedEnsemble, request: &ValidRequest, caller:
 }
 
 /// Lists the loads that an ensemble's answer depends on, since a member can be replaced under it. `None` if one is not
-/// loaded.
+/// loaded, or shares its traffic among versions.
 fn list_members(engine: &Engine, plan: &EnsemblePlan, depth: u8, members: &mut Vec<CacheNamespace>) -> Option<()> {
     plan.steps.iter().try_for_each(|step| {
-        let member = engine.catalog.find(&step.model, step.version.as_deref()).ok()?;
+        let (member, split) = engine.catalog.route(&step.model, step.version.as_deref()).ok()?;
         members.push(member.cache_namespace);
+        if let Some(split) = split {
+            members.push(split.is_undivided().then_some(split.cache_namespace)?);
+        }
         list_members(engine, &member.plan().ensemble, depth.checked_sub(1)?, members)
     })
 }

@@ -11,7 +11,8 @@ use nereid_backend::ResponseReceipt;
 use nereid_status::{Error, ErrorCode, MODEL_ERROR, Result, contain_panic};
 use nereid_tensor::{Shape, Tensor};
 use nereid_wire::{
-    ExecutionTimings as Timing, Parameter, Parameters, Request, RequestContext, RequestedOutput, Response, SequenceId,
+    ExecutionTimings as Timing, Parameter, Parameters, QueueAndCompute, Request, RequestContext, RequestedOutput,
+    Response, SequenceId,
 };
 use parking_lot::{Mutex, MutexGuard};
 
@@ -26,7 +27,7 @@ use crate::request::job::ValidRequest;
 use crate::request::queue_budget::QUEUE_FULL;
 use crate::{
     CallerContext, CancelToken, FailureReason, FrontEndRequest, LoadedModelVersion, ModelPlan, PinnedModels,
-    RequestDurations, RequestTargetAndOrigin, RequestWithCallbacks, StreamedResponseCallback,
+    RequestDurations, RequestTargetAndOrigin, RequestWithCallbacks, StepSpans, StreamedResponseCallback,
 };
 
 /// A step's response parameters of these names replace the request's for the steps after it.
@@ -82,7 +83,10 @@ struct EnsembleRun {
     caller: CallerContext,
     dataflow: PendingStepInputs<TensorWithOrigin>,
     steps: Vec<LatestStepRequestContext>,
+    /// The sums of the steps' compute times. Its `started` is not used, since each step starts at its own time.
     timing: Timing,
+    /// The sum of the times that the request waited: for its sequence, and for each step.
+    waited: Duration,
     /// The time from the request's start to its first streamed response.
     first: Option<Duration>,
     sequence_permit: Option<Permit>,
@@ -93,9 +97,11 @@ struct EnsembleRun {
     _active: ActivityGuard,
 }
 
-/// The cancel token, sequence parameters and receipts of a step's latest request.
+/// The start, cancel token, sequence parameters and receipts of a step's latest request.
 #[derive(Default)]
 struct LatestStepRequestContext {
+    /// When the step's inputs were ready.
+    called: Option<Instant>,
     cancel_token: Option<CancelToken>,
     sequence: Parameters,
     receipts: Vec<ResponseReceipt>,
@@ -130,6 +136,7 @@ pub(super) fn start(
         dataflow,
         steps,
         timing,
+        waited: zero,
         first: None,
         sequence_permit: None,
         truncated,
@@ -179,6 +186,9 @@ impl EnsembleRun {
                 // first.
                 let cancel_token = &self.caller.cancel_token;
                 let mailbox = Arc::downgrade(mailbox);
+                if sequence_permit.is_some() {
+                    self.waited = self.timing.queued.elapsed();
+                }
                 self.sequence_permit = sequence_permit;
                 if cancel_token.is_cancelled() {
                     return Err(Error::cancelled());
@@ -201,11 +211,7 @@ impl EnsembleRun {
             RunEvent::Streamed(step, response, receipt) => self.forward_outputs(step, response, Some(receipt)),
             RunEvent::Ended(step, outcome) => {
                 let response = outcome.map_err(|error| self.name_step(step, error))?;
-                if let Some(Timing { input, infer, output, .. }) = response.run {
-                    self.timing.input += input;
-                    self.timing.infer += infer;
-                    self.timing.output += output;
-                }
+                self.add_step_time(step, response.run);
                 if !(response.is_empty() && self.ensemble.plan.ensemble.steps[step].is_decoupled) {
                     self.forward_outputs(step, response, None);
                 }
@@ -219,11 +225,9 @@ impl EnsembleRun {
                 continue;
             }
             let request = self.step_request(step, inputs)?;
-            match self.ensemble.semaphores[step]
-                .as_ref()
-                .map(|semaphore| (semaphore, Arc::clone(mailbox), Instant::now()))
-            {
-                Some((semaphore, mailbox, since)) => {
+            let since = *self.steps[step].called.insert(Instant::now());
+            match self.ensemble.semaphores[step].as_ref().map(|semaphore| (semaphore, Arc::clone(mailbox))) {
+                Some((semaphore, mailbox)) => {
                     semaphore.acquire(move |permit| mailbox.post(RunEvent::PermitGranted(step, request, permit, since)))
                 }
                 None => self.call_step(step, request, None, mailbox)?,
@@ -237,9 +241,9 @@ impl EnsembleRun {
                 return self.respond(values).map(Some);
             }
             let receipt = Arc::new(values.iter().flatten().map(|value| Arc::clone(&value.origin)).collect::<Vec<_>>());
-            let response = self.respond(values)?;
+            let response = Response { run: Some(self.timing_so_far()), ..self.respond(values)? };
             if let Some(response_sink) = self.caller.response_sink.as_mut().filter(|_| !response.is_empty()) {
-                self.first.get_or_insert_with(|| self.timing.started.elapsed());
+                self.first.get_or_insert_with(|| self.timing.queued.elapsed());
                 response_sink(response, receipt);
             }
         }
@@ -248,6 +252,25 @@ impl EnsembleRun {
         }
         let values = self.dataflow.next_outputs().unwrap_or_default();
         self.respond(values).map(Some)
+    }
+
+    /// Counts a step that has succeeded. Its wait includes that for a permit, or for its model to load.
+    fn add_step_time(&mut self, step: usize, run: Option<Timing>) {
+        let Some(called) = self.steps[step].called.take() else { return };
+        let stages = run.map(|run| QueueAndCompute::from(Timing { queued: called, ..run })).unwrap_or_default();
+        self.ensemble.count_step(step, called, Some(stages));
+        self.waited += stages.queue;
+        if let Some(Timing { input, infer, output, .. }) = run {
+            self.timing.input += input;
+            self.timing.infer += infer;
+            self.timing.output += output;
+        }
+    }
+
+    /// The request's timings, as if all its waits had come first. Steps that wait side by side can add up to more than
+    /// its whole time, which then bounds them.
+    fn timing_so_far(&self) -> Timing {
+        Timing { started: (self.timing.queued + self.waited).min(Instant::now()), ..self.timing }
     }
 
     /// Adds the step's model to an error whose text is the model's own.
@@ -306,8 +329,7 @@ impl EnsembleRun {
         let plan = &self.ensemble.plan.ensemble;
         let engine = self.ensemble.engine.upgrade();
         let takes_it = |step: &StepPlan| {
-            let model = engine.as_ref().and_then(|it| it.catalog.find(&step.model, step.version.as_deref()).ok());
-            model.is_some_and(|model| qualifies(&model))
+            engine.as_ref().is_some_and(|it| it.catalog.all_reachable(&step.model, step.version.as_deref(), &qualifies))
         };
         !self.request.outputs.iter().any(|wanted| plan.outputs[wanted.index] == tensor)
             && plan.steps.iter().filter(|step| step.inputs.iter().any(|&(_, it)| it == tensor)).all(takes_it)
@@ -332,9 +354,10 @@ impl EnsembleRun {
         });
         let decoded =
             RequestWithCallbacks { request, response_sink: planned.is_decoupled.then_some(response_sink), reply };
-        let request = StepRequestAdapter { decoded, pinned_models: self.caller.pinned_models.clone() };
+        let CallerContext { pinned_models, step_spans, .. } = &self.caller;
+        let request =
+            StepRequestAdapter { decoded, pinned_models: pinned_models.clone(), step_spans: step_spans.clone() };
         let target = RequestTargetAndOrigin::internal(planned.model.clone(), planned.version.clone());
-        let target = RequestTargetAndOrigin { traceparent: self.caller.traceparent.clone(), ..target };
         self.steps[step].cancel_token = Some(engine.infer(target, request));
         Ok(())
     }
@@ -410,8 +433,11 @@ impl EnsembleRun {
         if self.sequence_permit.is_some() && self.caller.cancel_token.is_cancelled() {
             self.ensemble.end_sequences(self.request.context.sequence.as_ref());
         }
-        let total = self.timing.started.elapsed();
-        let run = Some(self.timing);
+        for (step, called) in self.steps.iter().enumerate().filter_map(|(step, it)| Some((step, it.called?))) {
+            self.ensemble.count_step(step, called, None);
+        }
+        let run = Some(self.timing_so_far());
+        let total = self.timing.queued.elapsed();
         let mut stats = self.ensemble.stats.lock();
         match &outcome {
             Ok(_) => {
@@ -449,6 +475,7 @@ fn merge<'a>(into: &mut Parameters, newer: impl Iterator<Item = &'a (String, Par
 struct StepRequestAdapter {
     decoded: RequestWithCallbacks,
     pinned_models: Option<PinnedModels>,
+    step_spans: Option<StepSpans>,
 }
 
 impl FrontEndRequest for StepRequestAdapter {
@@ -458,6 +485,10 @@ impl FrontEndRequest for StepRequestAdapter {
 
     fn pinned_models(&self) -> Option<&PinnedModels> {
         self.pinned_models.as_ref()
+    }
+
+    fn ensemble_spans(&self) -> Option<&StepSpans> {
+        self.step_spans.as_ref()
     }
 
     fn decode(&mut self, model: &LoadedModelVersion) -> Result<Request> {

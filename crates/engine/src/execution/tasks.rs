@@ -105,7 +105,7 @@ impl ResponseRecipient for TaskResponseForwarder {
         receipt: Option<ResponseReceipt>,
     ) -> Result<()> {
         let plan = &self.queue.plan;
-        let InferenceJob { request, caller, arrived, is_filler, stream, .. } = &mut self.job;
+        let InferenceJob { request, caller, arrived, is_filler, stream, first_started, .. } = &mut self.job;
         if *is_filler {
             return Ok(());
         }
@@ -114,7 +114,10 @@ impl ResponseRecipient for TaskResponseForwarder {
             .response_sink
             .as_mut()
             .ok_or_else(|| Error::internal(format!("it sent several responses; {fix}")))?;
-        let response = Response { parameters, ..contain_panic(|| respond(plan, request, in_order(plan, &outputs)))? };
+        let so_far = self.batch.timings_since(first_started.unwrap_or(self.batch.started));
+        let run = Some(ExecutionTimings { queued: *arrived, ..so_far });
+        let response =
+            Response { parameters, run, ..contain_panic(|| respond(plan, request, in_order(plan, &outputs)))? };
         let bytes = OVERHEAD_BYTES + response.byte_size();
         let _reservation = self.queue.shared.responses.reserve(bytes)?;
         let stream =

@@ -26,7 +26,8 @@ use crate::request::validate;
 use crate::scheduling::queue::{InstanceSlot, ModelQueue};
 use crate::scheduling::rate_limiter::RateLimitHandle;
 use crate::{
-    CallerContext, ControlPlane, Engine, EngineShared, FailureReason, ModelPlan, ModelVersionStats, WarmupSample,
+    CallerContext, ControlPlane, Engine, EngineShared, FailureReason, ModelPlan, ModelVersionStats, PeriodStats,
+    StepStats, WarmupSample,
 };
 
 /// What executes a model's requests.
@@ -216,7 +217,26 @@ impl LoadedModelVersion {
     }
 
     pub fn stats(&self) -> ModelVersionStats {
-        self.stats.lock().clone()
+        let mut stats = self.stats.lock();
+        // The history is left out of the copy, since it is many times the size of the rest.
+        let history = mem::take(&mut stats.history);
+        let copy = stats.clone();
+        stats.history = history;
+        copy
+    }
+
+    /// Calls `visit` for each interval that had traffic, from the one numbered `first`.
+    pub fn visit_history(&self, first: u64, mut visit: impl FnMut(u64, &PeriodStats)) {
+        self.stats.lock().history.since(first).for_each(|(number, stats)| visit(*number, stats));
+    }
+
+    /// The time spent in each step of an ensemble, during the last minute in which it had requests. Empty for other
+    /// models.
+    pub fn step_stats(&self) -> Vec<StepStats> {
+        match &self.executor {
+            QueueOrEnsemble::Queue(_) => Vec::new(),
+            QueueOrEnsemble::Ensemble(ensemble, _) => ensemble.step_stats(),
+        }
     }
 
     /// The counts of all instances together, if the model generates text.

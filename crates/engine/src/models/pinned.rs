@@ -12,13 +12,13 @@ use crate::{LoadedModelVersion, ModelCatalog};
 pub struct PinnedModels(Arc<Mutex<Vec<PinnedModel>>>);
 
 struct PinnedModel {
-    /// The version that was asked for. `None` means the highest.
+    /// The version that was asked for. `None` leaves the choice to the catalog.
     version: Option<String>,
     model: Arc<LoadedModelVersion>,
 }
 
 impl PinnedModels {
-    /// Like [`ModelCatalog::find`], but it always gives the model that it first found.
+    /// Like [`ModelCatalog::route`], but it always gives the model that it first found.
     pub(crate) fn find(
         &self,
         catalog: &ModelCatalog,
@@ -30,7 +30,7 @@ impl PinnedModels {
         {
             return Ok(Arc::clone(&known.model));
         }
-        let model = catalog.find(name, version)?;
+        let (model, _) = catalog.route(name, version)?;
         pinned.push(PinnedModel { version: version.map(String::from), model: Arc::clone(&model) });
         Ok(model)
     }

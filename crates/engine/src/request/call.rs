@@ -8,7 +8,7 @@ use nereid_status::Result;
 use nereid_wire::Response;
 use parking_lot::Mutex;
 
-use crate::{PinnedModels, QueueMemoryReservation};
+use crate::{PinnedModels, QueueMemoryReservation, StepSpans};
 
 /// The callback that receives a request's final outcome, on any thread and with no lock held. It should be quick, since
 /// it may run on an instance's thread.
@@ -24,7 +24,8 @@ pub struct CallerContext {
     /// Receives streamed responses. Set only if the model is decoupled.
     pub response_sink: Option<StreamedResponseCallback>,
     pub cancel_token: CancelToken,
-    pub traceparent: Option<String>,
+    /// Set for an ensemble's request, whose steps join its trace.
+    pub(crate) step_spans: Option<StepSpans>,
     /// The request's reservation in the queue budget. A request without one is not counted.
     pub(crate) reservation: Option<QueueMemoryReservation>,
     /// Whether other parts of the same request have the same cancel token.
@@ -39,7 +40,7 @@ impl CallerContext {
             responder: Box::new(responder),
             response_sink: None,
             cancel_token: CancelToken::default(),
-            traceparent: None,
+            step_spans: None,
             reservation: None,
             shares_cancel_token: false,
             pinned_models: None,
@@ -54,7 +55,7 @@ impl CallerContext {
     ) -> Self {
         Self {
             cancel_token,
-            traceparent: self.traceparent.clone(),
+            step_spans: self.step_spans.clone(),
             pinned_models: self.pinned_models.clone(),
             shares_cancel_token: true,
             ..Self::new(responder)

@@ -4,17 +4,19 @@
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use nereid_status::{Error, ErrorCode, Result, contain_panic};
 use nereid_wire::{Request, Response};
 use parking_lot::Mutex;
 
 use crate::activity::ActivityGuard;
+use crate::models::catalog::RoutedVersion;
 use crate::request::job::OVERHEAD_BYTES;
-use crate::telemetry::trace::RequestTrace;
+use crate::telemetry::trace::OpenTrace;
 use crate::{
     CallerContext, CancelToken, Engine, FailureReason, LoadedModelVersion, PinnedModels, QueueMemoryReservation,
-    ReplyCallback, StreamedResponseCallback,
+    ReplyCallback, RequestTrace, StepSpans, StreamedResponseCallback,
 };
 
 /// Above this size, a request is hashed or copied out of shared memory on the offload pool, as that outweighs the
@@ -28,14 +30,19 @@ const MAX_LOADS_PER_REQUEST: usize = 3;
 /// The `protocol` of a request that one model makes to another.
 const INTERNAL_PROTOCOL: &str = "model";
 
+/// The `protocol` of a request that an HTTP call makes.
+pub const HTTP_PROTOCOL: &str = "http";
+
 /// The model and version that a request is for, and where the request came from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct RequestTargetAndOrigin {
     pub model: String,
-    /// The model version. `None` means the highest.
+    /// The model version. With `None`, the model's traffic shares choose, or else it is the highest.
     pub version: Option<String>,
     /// The protocol that the request arrived by, which is recorded in its trace.
     pub protocol: &'static str,
+    /// The `X-Request-Id` of the call that makes the request, if it came over a network.
+    pub call_id: String,
     /// The caller's W3C trace context.
     pub traceparent: Option<String>,
     pub tracestate: Option<String>,
@@ -45,7 +52,7 @@ impl RequestTargetAndOrigin {
     /// The target of an internal request, which one model makes to another. Such requests are still served while the
     /// engine drains.
     pub fn internal(model: String, version: Option<String>) -> Self {
-        Self { model, version, protocol: INTERNAL_PROTOCOL, traceparent: None, tracestate: None }
+        Self { model, version, protocol: INTERNAL_PROTOCOL, ..Self::default() }
     }
 }
 
@@ -61,6 +68,11 @@ pub trait FrontEndRequest: Send + 'static {
 
     /// The models to use in place of the catalog's, if the request is a step of an ensemble that runs in parts.
     fn pinned_models(&self) -> Option<&PinnedModels> {
+        None
+    }
+
+    /// The trace that the request joins, if it is a step of an ensemble.
+    fn ensemble_spans(&self) -> Option<&StepSpans> {
         None
     }
 
@@ -110,6 +122,7 @@ impl FrontEndRequest for RequestWithCallbacks {
 struct UndecodedRequest<E> {
     target: RequestTargetAndOrigin,
     front_end_request: E,
+    arrived: Instant,
     cancel_token: CancelToken,
     /// Keeps a drain waiting for a client's request. `None` for an internal request.
     active: Option<ActivityGuard>,
@@ -125,7 +138,13 @@ impl Engine {
     ) -> CancelToken {
         let cancel_token = CancelToken::default();
         let active = (target.protocol != INTERNAL_PROTOCOL).then(|| self.client_requests.begin());
-        let incoming = UndecodedRequest { target, front_end_request, cancel_token: cancel_token.clone(), active };
+        let incoming = UndecodedRequest {
+            target,
+            front_end_request,
+            arrived: Instant::now(),
+            cancel_token: cancel_token.clone(),
+            active,
+        };
         if incoming.active.is_some() && self.is_draining.load(Relaxed) {
             self.reject(FailureReason::Closing.name(), incoming, Error::unavailable("the server is shutting down"));
         } else {
@@ -137,18 +156,18 @@ impl Engine {
     fn find<E: FrontEndRequest>(self: &Arc<Self>, incoming: UndecodedRequest<E>, loads_left: usize) {
         let RequestTargetAndOrigin { model, version, .. } = &incoming.target;
         let found = match incoming.front_end_request.pinned_models() {
-            Some(pinned) => pinned.find(&self.catalog, model, version.as_deref()),
-            None => self.catalog.find(model, version.as_deref()),
+            Some(pinned) => pinned.find(&self.catalog, model, version.as_deref()).map(|model| (model, None)),
+            None => self.catalog.route(model, version.as_deref()),
         };
         match found {
-            Ok(model) => match self.reserve_for(&incoming, Arc::clone(&model.plan().name)) {
-                Ok(reservation) => self.decode(model, incoming, reservation),
-                Err(error) => incoming.front_end_request.reply(Err(error)),
+            Ok(routed) => match self.reserve_for(&incoming, Arc::clone(&routed.0.plan().name)) {
+                Ok(reservation) => self.decode(routed, incoming, reservation),
+                Err(error) => self.fail(incoming, error),
             },
             Err(_) if self.loads_on_demand && loads_left > 0 && !self.catalog.is_serving(model) => {
                 match self.reserve_for(&incoming, model.as_str().into()) {
                     Ok(reservation) => self.await_load(incoming, reservation, loads_left - 1),
-                    Err(error) => incoming.front_end_request.reply(Err(error)),
+                    Err(error) => self.fail(incoming, error),
                 }
             }
             Err(error) => self.reject("unknown_model", incoming, error),
@@ -183,7 +202,7 @@ impl Engine {
             match loaded {
                 Some(Ok(_)) => engine.find(incoming, loads_left),
                 Some(Err(error)) => engine.reject("unknown_model", incoming, error),
-                None => incoming.front_end_request.reply(Err(Error::cancelled())),
+                None => engine.fail(incoming, Error::cancelled()),
             }
         });
         let on_cancel = Arc::downgrade(&resume);
@@ -197,21 +216,33 @@ impl Engine {
 
     fn reject<E: FrontEndRequest>(&self, reason: &str, incoming: UndecodedRequest<E>, error: Error) {
         self.count_refusal(reason);
+        self.fail(incoming, error);
+    }
+
+    /// Fails a request that has reached no model.
+    fn fail<E: FrontEndRequest>(&self, incoming: UndecodedRequest<E>, error: Error) {
+        if incoming.active.is_some() {
+            self.report_refusal(incoming.target, incoming.arrived, &error);
+        }
         incoming.front_end_request.reply(Err(error));
+    }
+
+    /// Logs and keeps a client's inference request that was refused before it reached a model.
+    pub fn report_refusal(&self, target: RequestTargetAndOrigin, arrived: Instant, error: &Error) {
+        self.shared.report(&RequestTrace::refused(target, arrived, error));
     }
 
     /// Decodes a request and submits it. The `Arc` keeps `model` accepting, so the request is served even if the model
     /// has just been replaced.
     fn decode<E: FrontEndRequest>(
         &self,
-        model: Arc<LoadedModelVersion>,
+        (mut model, split): RoutedVersion,
         incoming: UndecodedRequest<E>,
         reservation: QueueMemoryReservation,
     ) {
-        let UndecodedRequest { target, mut front_end_request, cancel_token, active } = incoming;
+        let UndecodedRequest { target, mut front_end_request, arrived, cancel_token, active } = incoming;
         let plan = model.plan();
-        let traceparent = target.traceparent.clone();
-        let mut trace = self.tracer.sample(plan, target).map(|trace| (trace, Arc::clone(&self.control_plane)));
+        let mut trace = OpenTrace::begin(self, plan, target, arrived, front_end_request.ensemble_spans());
         // Requests and replies whose order matters must not overtake each other in the offload pool.
         let is_ordered = plan.preserve_ordering || plan.is_stateful;
         let is_slow =
@@ -228,20 +259,22 @@ impl Engine {
                 response_sink = model.plan().is_decoupled.then(|| front_end_request.response_sink()).transpose()?;
                 Ok(request)
             });
-            if let (Some((trace, _)), Ok(request)) = (&mut trace, &request) {
-                trace.request_id.clone_from(&request.context.id);
+            trace.set_request_id(request.as_ref().ok().map(|request| &request.context.id));
+            // A request's sequence is known only now.
+            if let (Some(split), Ok(request)) = (split, &request) {
+                model = split.follow_sequence(model, &request.context);
+                trace.set_version(model.plan().version);
             }
+            let step_spans = (!model.plan().ensemble.steps.is_empty()).then(|| trace.step_spans()).flatten();
             let pinned_models = front_end_request.pinned_models().cloned();
             let pool = offload.clone();
-            let responses = Arc::clone(&model.shared.responses);
+            let shared = Arc::clone(&model.shared);
             let reply_token = cancel_token.clone();
             let responder = Box::new(move |mut outcome: Result<Response>| {
                 if active.is_some() {
-                    outcome = outcome.and_then(|response| responses.admit(response));
+                    outcome = outcome.and_then(|response| shared.responses.admit(response));
                 }
-                if let Some((trace, control_plane)) = trace {
-                    control_plane.record(RequestTrace::finish(*trace, &outcome));
-                }
+                trace.end(&outcome, &shared, active.is_some());
                 let is_slow =
                     !is_ordered && outcome.as_ref().is_ok_and(|response| front_end_request.is_slow_to_reply(response));
                 pool.run_if(is_slow, move || {
@@ -259,7 +292,7 @@ impl Engine {
                 responder,
                 response_sink,
                 cancel_token,
-                traceparent,
+                step_spans,
                 reservation: Some(reservation),
                 shares_cancel_token: false,
                 pinned_models,

@@ -5,9 +5,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use nereid_sched::BatchCloseReason;
 use nereid_status::{ErrorCode, Result};
-use nereid_wire::{ExecutionTimings, Response};
+use nereid_wire::{ExecutionTimings, QueueAndCompute, Response};
 
-use crate::LatencyMetricSettings;
+use crate::telemetry::history::History;
+use crate::{LatencyMetricSettings, PeriodStats};
 
 /// The bucket bounds of the latency histograms, in seconds.
 const LATENCY_BOUNDS: [f64; 16] =
@@ -47,6 +48,7 @@ pub struct ModelVersionStats {
     pub first_token_time: Histogram,
     /// The times of the latest requests, if the plan asks for quantiles.
     samples: Option<VecDeque<(Instant, RequestDurations)>>,
+    pub(crate) history: History<PeriodStats>,
 }
 
 /// Why a request that reached its model failed.
@@ -166,6 +168,7 @@ impl ModelVersionStats {
             first_token: CountAndDuration::default(),
             first_token_time: Histogram::new(&LATENCY_BOUNDS),
             samples: plan.keeps_samples.then(VecDeque::new),
+            history: History::default(),
         }
     }
 
@@ -177,6 +180,9 @@ impl ModelVersionStats {
         self.last_inference = Some(SystemTime::now());
         self.execution_count += 1;
         self.batches.entry(run.batch_rows).or_default().add(run);
+        let interval = self.history.at(Instant::now());
+        interval.batches += 1;
+        interval.rows += run.batch_rows as u64;
     }
 
     /// Records a request for which the model produced outputs. It can still have failed, as when its shared memory is
@@ -192,6 +198,9 @@ impl ModelVersionStats {
         self.latency.add(times.total);
         self.first_response.add(times.first.unwrap_or(times.total));
         self.queue_time.add(times.queue());
+        let now = Instant::now();
+        let QueueAndCompute { queue, compute } = times.run.map(QueueAndCompute::from).unwrap_or_default();
+        self.history.at(now).add_success(times.total, queue, compute);
         if let Some(run) = &times.run {
             self.inference_count += rows as u64;
             self.compute.add(run);
@@ -205,7 +214,7 @@ impl ModelVersionStats {
             if samples.len() == MAX_SAMPLES {
                 samples.pop_front();
             }
-            samples.push_back((Instant::now(), times));
+            samples.push_back((now, times));
         }
     }
 
@@ -217,5 +226,6 @@ impl ModelVersionStats {
     pub(crate) fn record_fault(&mut self, fault: FailureReason, time: Duration) {
         self.fail.add(time);
         self.faults[fault as usize] += 1;
+        self.history.at(Instant::now()).failures += 1;
     }
 }

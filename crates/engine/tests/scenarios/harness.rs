@@ -114,7 +114,7 @@ impl Server {
     fn publish(&self, plan: ModelPlan, source: BackendOrEnsemble) {
         let name = plan.name.to_string();
         let model = self.engine.start_model(plan, source, Vec::new()).unwrap();
-        self.engine.catalog.publish(name, vec![Arc::new(model)]);
+        self.engine.catalog.publish(name, vec![Arc::new(model)], None).unwrap();
     }
 
     pub(crate) fn model(&self, name: &str) -> Arc<LoadedModelVersion> {
@@ -132,13 +132,7 @@ impl Server {
         let request = Request { context, inputs: vec![("x".into(), tensor(rows))], ..Request::default() };
         let sink: StreamedResponseCallback = Box::new(move |response, _| drop(report_streamed.send(rows_of(response))));
         let reply = Box::new(move |outcome: Result<Response>| drop(report_outcome.send(outcome.map(rows_of))));
-        let target = RequestTargetAndOrigin {
-            model: model.into(),
-            version: None,
-            protocol: "test",
-            traceparent: None,
-            tracestate: None,
-        };
+        let target = RequestTargetAndOrigin { model: model.into(), protocol: "test", ..Default::default() };
         let cancel_token =
             self.engine.infer(target, RequestWithCallbacks { request, response_sink: Some(sink), reply });
         Client { cancel_token, outcome, streamed }

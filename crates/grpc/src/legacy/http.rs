@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use nereid_engine::FrontEndRequest;
 use nereid_status::{Error, Result, contain_panic};
+use nereid_wire::QueueAndCompute;
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor};
 
@@ -27,6 +28,8 @@ pub struct LegacyHttpInferReply {
     pub header: String,
     /// The body's chunks: the outputs' data, and then the encoded `InferResponseHeader`.
     pub body: Vec<Bytes>,
+    pub model_version: i64,
+    pub stages: QueueAndCompute,
 }
 
 /// Builds the value of the `NV-Status` header.
@@ -53,11 +56,18 @@ pub fn exchange(
     Ok(LegacyRequestAdapter::new(header, RawInputBytes::Concatenated(body), respond))
 }
 
-fn infer_reply((mut header, mut body): LegacyResponse, format: ProtobufEncoding) -> Result<LegacyHttpInferReply> {
+fn infer_reply(response: LegacyResponse, format: ProtobufEncoding) -> Result<LegacyHttpInferReply> {
+    let LegacyResponse { mut header, data: mut body, stages } = response;
     body.push(write(&reflect("InferResponseHeader", &header)?, format)?.into());
     // The classes could outgrow an HTTP header, and clients read them from the body anyway.
     header.output.iter_mut().for_each(|output| output.batch_classes.clear());
-    Ok(LegacyHttpInferReply { header: text::line(&reflect("InferResponseHeader", &header)?), body })
+    let model_version = header.model_version;
+    Ok(LegacyHttpInferReply {
+        header: text::line(&reflect("InferResponseHeader", &header)?),
+        body,
+        model_version,
+        stages,
+    })
 }
 
 fn write(message: &DynamicMessage, format: ProtobufEncoding) -> Result<Vec<u8>> {

@@ -8,7 +8,8 @@ use nereid_engine::{FrontEndRequest, LoadedModelVersion, ModelPlan, StreamedResp
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, Shape, StringElementIter, Tensor, element_count, show_dims, show_shape};
 use nereid_wire::{
-    Request, RequestContext, RequestedOutput, Response, SequenceId, SharedMemoryInput, SharedMemoryRange,
+    QueueAndCompute, Request, RequestContext, RequestedOutput, Response, SequenceId, SharedMemoryInput,
+    SharedMemoryRange,
 };
 
 use super::proto::infer_request_header::{Flag, Input, Output};
@@ -22,8 +23,13 @@ pub(super) enum RawInputBytes {
     Separate(vec::IntoIter<Bytes>),
 }
 
-/// An old API response: its header, and the data of each output.
-pub(super) type LegacyResponse = (InferResponseHeader, Vec<Bytes>);
+#[derive(Default)]
+pub(super) struct LegacyResponse {
+    pub(super) header: InferResponseHeader,
+    /// The data of each output.
+    pub(super) data: Vec<Bytes>,
+    pub(super) stages: QueueAndCompute,
+}
 
 /// Adapts one inference request of the old API, and its reply, to the engine's [`FrontEndRequest`].
 pub(super) struct LegacyRequestAdapter<R> {
@@ -217,7 +223,7 @@ fn encode(response: &Response, request: &InferRequestHeader, batched: &[Arc<str>
         output,
         id: request.id,
     };
-    Ok((header, data))
+    Ok(LegacyResponse { header, data, stages: response.queue_and_compute() })
 }
 
 /// Parses the engine's classification output, whose elements are `value:index` or `value:index:label`. Each row's

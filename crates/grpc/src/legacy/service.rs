@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use nereid_engine::{Engine, RequestTargetAndOrigin};
+use nereid_engine::Engine;
 use nereid_status::Result;
+use nereid_wire::QueueAndCompute;
 use prost::Message;
 use prost_reflect::MethodDescriptor;
 use tokio::sync::oneshot;
@@ -14,8 +15,9 @@ use tonic::{Request, Status, Streaming};
 use super::infer::{LegacyRequestAdapter, LegacyResponse, RawInputBytes};
 use super::proto::{InferRequest, InferResponse, InferResponseHeader, ModelControlResponse};
 use super::request_status;
+use crate::call_record::{CallOrigin, CallRecord};
 use crate::codec::HasRawTensors;
-use crate::infer::{CancelOnDrop, text};
+use crate::infer::CancelOnDrop;
 use crate::server::ShutdownSignal;
 use crate::stream::{self, ReplyEventSender, StreamReplyEvent};
 use crate::{closing, forward};
@@ -33,29 +35,26 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    pub(crate) async fn infer(&self, request: InferRequest, traceparent: Option<String>) -> Result<InferResponse> {
-        let (reply, response) = oneshot::channel();
-        let _call = self.start(request, traceparent, |response| drop(reply.send(response)));
-        response.await.map_err(|_| closing())
+    pub(crate) async fn infer(&self, request: InferRequest, record: &mut CallRecord) -> Result<InferResponse> {
+        let (reply, outcome) = oneshot::channel();
+        let _call = self.start(request, &record.origin, |response, stages| drop(reply.send((response, stages))));
+        record.is_submitted = true;
+        let (response, stages) = outcome.await.map_err(|_| closing())?;
+        record.stages = stages;
+        Ok(response)
     }
 
     pub(crate) fn stream(
         &self,
         call: Request<Streaming<InferRequest>>,
+        origin: CallOrigin,
         shutdown: ShutdownSignal,
     ) -> BoxStream<'static, Result<InferResponse, Status>> {
         let service = self.clone();
-        let traceparent = text(call.metadata().as_ref(), "traceparent");
-        stream::serve(
-            Arc::clone(&self.engine),
-            call.into_inner(),
-            shutdown,
-            move |request, events: ReplyEventSender<_>| {
-                service.start(request, traceparent.clone(), move |response| {
-                    events.post(StreamReplyEvent::Ended(Ok(response)))
-                })
-            },
-        )
+        let submit = move |request, events: ReplyEventSender<_>| {
+            service.start(request, &origin, move |response, _| events.post(StreamReplyEvent::Ended(Ok(response))))
+        };
+        stream::serve(Arc::clone(&self.engine), call.into_inner(), shutdown, submit)
     }
 
     pub(crate) async fn forward(&self, method: MethodDescriptor, request: Bytes) -> Bytes {
@@ -68,24 +67,25 @@ impl Service {
     fn start(
         &self,
         InferRequest { model_name, model_version, meta_data, raw_input }: InferRequest,
-        traceparent: Option<String>,
-        reply: impl FnOnce(InferResponse) + Send + 'static,
+        origin: &CallOrigin,
+        reply: impl FnOnce(InferResponse, Option<QueueAndCompute>) + Send + 'static,
     ) -> CancelOnDrop {
         let version = (model_version >= 0).then(|| model_version.to_string());
         let header = meta_data.unwrap_or_default();
         let id = header.id;
         let server_id = Arc::clone(&self.server_id);
         let respond = move |outcome: Result<LegacyResponse>| {
-            let ((header, raw_output), error) = split(outcome);
+            let (LegacyResponse { header, data: raw_output, stages }, error) = split(outcome);
+            let stages = error.is_none().then_some(stages);
             // The id is set after a failure too, since a streaming client matches responses to requests by it.
             let meta_data = Some(InferResponseHeader { id, ..header });
-            reply(InferResponse { request_status: Some(request_status(&server_id, error)), meta_data, raw_output });
+            reply(
+                InferResponse { request_status: Some(request_status(&server_id, error)), meta_data, raw_output },
+                stages,
+            );
         };
         let exchange = LegacyRequestAdapter::new(header, RawInputBytes::Separate(raw_input.into_iter()), respond);
-        CancelOnDrop(self.engine.infer(
-            RequestTargetAndOrigin { model: model_name, version, protocol: "grpc", traceparent, tracestate: None },
-            exchange,
-        ))
+        CancelOnDrop(self.engine.infer(origin.target(model_name, version), exchange))
     }
 }
 

@@ -3,6 +3,7 @@
 import { Socket, type SocketConstructorOpts } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { Limits } from '../../../options/limits.js';
+import { chooseCallId, REQUEST_ID } from '../call-record.js';
 import type { HttpRequest, RequestHandler } from '../messages.js';
 import { HttpError, sendError } from '../reply.js';
 import { BodyReader } from './body-reader.js';
@@ -220,8 +221,13 @@ export class Connection {
       return;
     }
     const isAnswered = this.#reading && !response;
+    const headers = this.#reading?.request.headers;
     this.#abandon();
-    if (!isAnswered) sendError(new Response(this.#socket, this.#direct, undefined, false, () => {}), error);
+    if (!isAnswered) {
+      const refusal = new Response(this.#socket, this.#direct, undefined, false, () => {});
+      refusal.setHeader(REQUEST_ID, chooseCallId(headers));
+      sendError(refusal, error);
+    }
     this.#end();
   }
 

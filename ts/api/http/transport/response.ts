@@ -13,6 +13,7 @@ const NOT_IN_HEADERS = /[^\t -~\x80-\xff]/;
 export class Response implements HttpResponse {
   headersSent = false;
   writableEnded = false;
+  statusCode = 200;
   keepsAlive: boolean;
   readonly #socket: Socket;
   readonly #direct: DirectIo | undefined;
@@ -55,6 +56,7 @@ export class Response implements HttpResponse {
       else this.keepsAlive = false;
     }
     this.#head = `${head}${dateLine()}Connection: ${this.keepsAlive ? 'keep-alive' : 'close'}\r\n\r\n`;
+    this.statusCode = status;
     this.headersSent = true;
     return this;
   }

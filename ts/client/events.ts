@@ -1,17 +1,16 @@
-/** Reads the server-sent events of a streamed chat. */
+/** Reads the server-sent events of a streamed answer. */
 
 import { NereidError } from '../base/errors.js';
-import type { ChatChunk } from '../protocol/chat.js';
 import { decodeOrThrow } from './codec.js';
 
-export class ChatEventReader {
+export class EventReader<Event> {
   readonly #decoder = new TextDecoder();
-  readonly #emit: (chunk: ChatChunk) => void;
+  readonly #emit: (event: Event) => void;
   /** The start of a line whose end has not come. */
   #rest = '';
   #isDone = false;
 
-  constructor(emit: (chunk: ChatChunk) => void) {
+  constructor(emit: (event: Event) => void) {
     this.#emit = emit;
   }
 
@@ -25,12 +24,15 @@ export class ChatEventReader {
       if (this.#isDone) return;
       const event = decodeOrThrow(() => JSON.parse(data));
       if (event.error)
-        throw new NereidError(event.error.type === 'server_error' ? 'INTERNAL' : 'INVALID_ARG', event.error.message);
+        throw new NereidError(
+          event.error.type === 'server_error' ? 'INTERNAL' : 'INVALID_ARG',
+          event.error.message ?? event.error,
+        );
       this.#emit(event);
     }
   };
 
-  /** Throws if the stream stopped before its last event. */
+  /** Throws if the stream stopped before `[DONE]`, with which OpenAI's routes end. */
   end(): void {
     if (!this.#isDone) throw new NereidError('UNAVAILABLE', 'the connection closed before the answer ended');
   }
