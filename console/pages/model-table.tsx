@@ -155,7 +155,7 @@ function ModelRow({ model }: { model: ModelSummary }) {
         </>
       ) : (
         <td colSpan={COLUMNS.length + 1} class="problem">
-          <span>{problem?.split('\n')[0]}</span>
+          <span class="reason">{problem?.split('\n')[0]}</span>
         </td>
       )}
     </tr>

@@ -1,17 +1,16 @@
 /** The example page, in headless Chromium. NEREID_SCREENSHOT names a file for its picture. */
 
-import { execSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { build } from 'esbuild';
-import { chromium } from 'playwright-core';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, test } from 'vitest';
+import { openPage } from '../support/browser.js';
 import { listenWith } from '../support/peers.js';
 import { NEREID, ROOT, startCommand, succeed } from '../support/process.js';
 
 const EXAMPLE = join(ROOT, 'examples/browser');
 
-async function openPage(isAllowed: boolean) {
+async function openExample(isAllowed: boolean) {
   const entryPoints = [join(EXAMPLE, 'main.ts')];
   const [script] = (await build({ entryPoints, bundle: true, format: 'esm', write: false })).outputFiles;
   const origin = await listenWith(({ url }, response) =>
@@ -21,13 +20,7 @@ async function openPage(isAllowed: boolean) {
   );
   const allowing = isAllowed ? [`--allow-origin=${origin}`] : [];
   const server = await startCommand([...NEREID, '--model-repository=model_repository', ...allowing]);
-  const browser = await chromium.launch({
-    executablePath: execSync('command -v chromium || command -v google-chrome', { encoding: 'utf8' }).trim(),
-    // So that the browser's own services reach nothing.
-    args: ['--no-proxy-server', '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'],
-  });
-  onTestFinished(() => browser.close());
-  const page = await browser.newPage({ viewport: { width: 1000, height: 640 } });
+  const page = await openPage({ viewport: { width: 1000, height: 640 } });
   const sockets = [];
   page.on('websocket', (socket) => sockets.push(socket.url()));
   await page.goto(`${origin}/?server=${server.url.replace('http', 'ws')}`);
@@ -35,7 +28,7 @@ async function openPage(isAllowed: boolean) {
 }
 
 test('the page streams inferences over one WebSocket', async () => {
-  const { page, sockets, url, stats } = await openPage(true);
+  const { page, sockets, url, stats } = await openExample(true);
   const score = async () => ((await page.textContent('#status')).match(/\d+/g) ?? [0]).map(Number);
   await expect.poll(async () => (await score())[0], { timeout: 60_000 }).toBeGreaterThan(300);
   if (process.env.NEREID_SCREENSHOT) await page.screenshot({ path: process.env.NEREID_SCREENSHOT });
@@ -47,7 +40,7 @@ test('the page streams inferences over one WebSocket', async () => {
 });
 
 test('a page that is not allowed is told of the flag', async () => {
-  const { page } = await openPage(false);
+  const { page } = await openExample(false);
   await expect.poll(() => page.textContent('#problem'), { timeout: 60_000 }).toContain('--allow-origin');
 });
 

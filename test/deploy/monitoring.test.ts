@@ -1,5 +1,7 @@
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { smolRepository, user } from '../support/chat.js';
 import { DEPLOY, manifest } from '../support/deploy.js';
 import { scrape } from '../support/metrics.js';
 import { succeed } from '../support/process.js';
@@ -35,5 +37,29 @@ test("on a real server's series, the autoscaler's query gives the queue time of 
   };
   const tests = [{ interval: '15s', input_series: series, promql_expr_test: [check] }];
   const cwd = folder({ 'test.yml': JSON.stringify({ tests }) });
+  expect(await succeed(['promtool', 'test', 'rules', 'test.yml'], { cwd })).toContain('SUCCESS');
+});
+
+test("each query of the Grafana dashboard finds a real server's series", async () => {
+  const { server, metricsUrl } = await serve(await smolRepository({}, echo('m', { config: 'max_batch_size: 4' })));
+  await server.infer('m', row(1));
+  await server.chat('smol', { messages: user('Hello'), max_tokens: 2 });
+  const samples = [...(await scrape(metricsUrl)).text.matchAll(/^(\w+)(?:\{(.*)\})? (\S+)$/gm)];
+  const series = samples.map(([, name, labels, value]) => ({
+    series: `${name}{instance="a"${labels ? `,${labels}` : ''}}`,
+    values: `0+${Number(value).toFixed(9)}x20`,
+  }));
+  const { panels } = JSON.parse(readFileSync(join(DEPLOY, 'grafana/dashboard.json'), 'utf8'));
+  const queries = panels.flatMap(({ targets = [] }) => targets.map(({ expr }) => expr));
+  expect(queries.length).toBeGreaterThan(10);
+  const checks = queries.map((query) => ({
+    expr: `count(${query.replaceAll('$__rate_interval', '1m').replaceAll(/\$(instance|model)/g, '.*')}) > bool 0`,
+    eval_time: '4m',
+    // Tests see no GPU, so those queries are only parsed.
+    exp_samples: query.includes('nv_gpu_') ? [] : [{ labels: '{}', value: 1 }],
+  }));
+  const cwd = folder({
+    'test.yml': JSON.stringify({ tests: [{ interval: '15s', input_series: series, promql_expr_test: checks }] }),
+  });
   expect(await succeed(['promtool', 'test', 'rules', 'test.yml'], { cwd })).toContain('SUCCESS');
 });

@@ -1,6 +1,6 @@
 /** Adds a version to models that a repository has, with the traffic share that it starts with. */
 
-import { mkdir, writeFile } from 'node:fs/promises';
+import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { DiagnosticCollector } from '../base/diagnostic.js';
 import { invalid, LoadError, NereidError } from '../base/errors.js';
@@ -22,6 +22,8 @@ export interface ExistingModel {
   name: string;
   folder: string;
   text: string;
+  /** What the file's lines end with. In `text` they end with a line feed. */
+  newline: string;
   config: ModelConfig;
   /** In ascending order. */
   versions: bigint[];
@@ -49,7 +51,8 @@ export async function readExistingModel(repository: string, name: string): Promi
   if (config) readTraffic(config, report);
   if (text === undefined || !config || report.failed)
     throw new LoadError(`the config of '${name}' has a mistake, so nothing was written`, report.errors);
-  return { name, folder, text, config, versions: versions.sort((a, b) => (a < b ? -1 : 1)) };
+  const newline = text && (await readFile(file)).includes('\r') ? '\r\n' : '\n';
+  return { name, folder, text, newline, config, versions: versions.sort((a, b) => (a < b ? -1 : 1)) };
 }
 
 /** The next version gets `percent` of the traffic, and the others share the rest as they do now. */
@@ -82,7 +85,7 @@ export async function stageConfig(
       `version ${unloaded} would not be loaded; remove version_policy from ${file}, since ${TRAFFIC} then names the versions`,
     );
   await mkdir(join(staging.models, model.name), { recursive: true });
-  await writeFile(join(staging.models, model.name, CONFIG_FILE), text);
+  await writeFile(join(staging.models, model.name, CONFIG_FILE), text.replaceAll('\n', model.newline));
 }
 
 /** Moves the staged version and config of each model into the repository, all at once. */
@@ -100,9 +103,8 @@ export async function publishVersion(
 function setParameter(text: string, config: ModelConfig, key: string, value: string): string {
   const old = config.parameters.get(key)?.string_value;
   if (old === undefined) {
-    const newline = text.includes('\r\n') ? '\r\n' : '\n';
-    const line = `parameters { key: ${quote(key)} value { string_value: ${quote(value)} } }${newline}`;
-    return text === '' || text.endsWith('\n') ? text + line : text + newline + line;
+    const line = `parameters { key: ${quote(key)} value { string_value: ${quote(value)} } }\n`;
+    return text === '' || text.endsWith('\n') ? text + line : `${text}\n${line}`;
   }
   const lines = text.split('\n');
   const first = (at(config, 'parameters', key)?.line ?? 1) - 1;

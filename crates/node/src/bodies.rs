@@ -299,8 +299,9 @@ fn encode(encoder: &ResponseEncoder, response: &Response, shared: &EngineShared)
     let is_large = response.byte_size() >= MIN_COUNTED_RESPONSE_BYTES;
     let _reservation = is_large.then(|| budget.reserve(encoder.estimate_json_bytes(response))).transpose()?;
     let share = |json: Vec<u8>| budget.count(json.len()).attach(json.into());
+    let needs_version = shared.request_log.is_on() || !encoder.names_version();
     Ok(EncodedReply {
-        model_version: shared.request_log.is_on().then(|| response.model_version.to_string()),
+        model_version: needs_version.then(|| response.model_version.to_string()),
         ..EncodedReply::new(encoder.encode(response)?, response.queue_and_compute(), share)
     })
 }

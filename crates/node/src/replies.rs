@@ -27,7 +27,7 @@ pub struct EncodedReply {
     pub legacy_header: Option<String>,
     pub queue_ms: f64,
     pub compute_ms: f64,
-    /// The version that answered. Only the request log needs it, so it is absent while that is off.
+    /// The version that answered. It is absent unless the request log or a header needs it.
     pub model_version: Option<String>,
 }
 

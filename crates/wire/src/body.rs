@@ -188,6 +188,11 @@ pub enum DecoupledResponseMode {
 }
 
 impl ResponseEncoder {
+    /// Whether its bodies say which version answered. KServe v1 has no member for that.
+    pub fn names_version(&self) -> bool {
+        !matches!(self.0, ResponseEncoding::Predict(_))
+    }
+
     pub fn encode(&self, response: &Response) -> Result<EncodedResponse> {
         let json = match &self.0 {
             ResponseEncoding::V2(format) => return encode_response(response, format),

@@ -31,6 +31,7 @@ test("answers in OpenAI's shape, as floats or base64, under either name", async 
     object: 'list',
     data: [{ object: 'embedding', index: 0, embedding: [0.5, -0.5] }],
     model: 'vectors',
+    model_version: '1',
     usage: { prompt_tokens: 4, total_tokens: 4 },
   });
   const { body } = await embed({ model: 'acme/vectors', input: ['good good', ''], encoding_format: 'base64' });

@@ -19,6 +19,7 @@ test.each(['1', '2'])("/v%s/rerank answers in Cohere's shape, best first and wit
   const documents = ['bad', 'good ada', 'good good', 'good'];
   expect((await rerank({ model: 'acme/ranker', query: 'paris', documents, top_n: null }, path)).body).toEqual({
     id: expect.any(String),
+    model_version: '1',
     results: [
       { index: 2, relevance_score: 102 },
       { index: 1, relevance_score: 101 },

@@ -28,13 +28,14 @@ describe.each(['library', 'http', 'ws'])('%s', (way) => {
     const { caller } = await start({ modelControlMode: 'lazy' });
     expect(await caller.embed('vectors', 'good bad bad', { promptName: 'kind', dimensions: 2 })).toEqual({
       embeddings: [Float32Array.of(2, 2)],
+      modelVersion: '1',
       tokenCount: 6,
       truncated: [],
     });
     const texts = [...Array(2049).fill('bad'), 'good '.repeat(9)];
     const { embeddings, ...rest } = await caller.embed('acme/vectors', texts);
     expect(lists(embeddings)).toEqual([...Array(2049).fill([0, 1]), [6, 0]]);
-    expect(rest).toEqual({ tokenCount: 2049 * 3 + 8, truncated: [2049] });
+    expect(rest).toEqual({ modelVersion: '1', tokenCount: 2049 * 3 + 8, truncated: [2049] });
     await expect(caller.embed('vectors', texts, { truncate: false })).rejects.toThrow('input[2049]: the text has');
     expect((await caller.embed('vectors', [])).embeddings).toEqual([]);
 
@@ -43,6 +44,7 @@ describe.each(['library', 'http', 'ws'])('%s', (way) => {
         { index: 2, score: 102, document: 'good good' },
         { index: 0, score: 101, document: 'good' },
       ],
+      modelVersion: '1',
       truncated: [1],
     });
   });

@@ -60,6 +60,20 @@ describe.runIf(process.platform === 'linux' && process.arch === 'x64')('after a 
     expect((await ended).code).toBe(0);
   });
 
+  test('traffic shares that a call set still hold', async () => {
+    const versions = { ...model('m', scale(1), parameter('nereid.traffic', '1=0, 2=100')), 'm/2/model.onnx': scale(2) };
+    const { call, printed } = await start(
+      { ...DIVIDE, ...versions },
+      '--model-control-mode=explicit',
+      '--load-model=*',
+    );
+    await printed(/try it/);
+    await call('/v2/repository/models/m/traffic', { shares: { 1: 100 } });
+    await expect(call('/v2/models/divide/infer', operands(LEAST, -1))).rejects.toThrow('fetch failed');
+    await printed(STARTED_TWICE);
+    expect((await call('/v2/models/m/infer', rowJson(1, 1))).body.model_version).toBe('1');
+  });
+
   test("a JavaScript model's is traced to it too", async () => {
     const crashing = javascript("execute() { process.kill(process.pid, 'SIGSEGV'); for (;;); }");
     const { call, printed } = await start({ ...crashing, ...DOUBLE });

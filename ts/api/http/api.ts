@@ -268,7 +268,7 @@ export class HttpApi {
     response.setHeader('Access-Control-Allow-Origin', origin);
     response.setHeader(
       'Access-Control-Expose-Headers',
-      'Inference-Header-Content-Length, Retry-After, NV-Status, NV-InferResponse, X-Request-Id, Server-Timing',
+      'Inference-Header-Content-Length, Retry-After, NV-Status, NV-InferResponse, X-Request-Id, X-Model-Version, Server-Timing',
     );
     response.setHeader('Vary', 'Origin');
   }

@@ -54,7 +54,7 @@ impl ModelQueue {
             let fix = "write `sequence_batching { iterative_sequence: true }`";
             return self.fail(job, Error::invalid(problem).with_help(fix));
         };
-        // Each run adds its own hook, and one that is cancelled meanwhile learns so then.
+        // The next run adds its own cancel hook, which fires at once if the request has been cancelled by then.
         job.caller.cancel_token.clear_hooks();
         sequence::clear_flags(planned, &mut job.request);
         let mut state = self.state.lock();
