@@ -3,7 +3,7 @@
 import { useEffect, useRef, useState } from 'preact/hooks';
 import type { ChatChunk } from '../../ts/protocol/chat.js';
 import { API_ROOT } from '../api.js';
-import { curlJson, literal, python, type Snippets, typescript } from './snippets.js';
+import { curlJson, literal, python, type Snippets, typescript, typescriptFetch } from './snippets.js';
 import { type FormProps, TextField, TrialLayout, useTrial } from './trial.js';
 
 interface Turn {
@@ -117,24 +117,16 @@ export function CompletionForm({ name, version, serving }: FormProps) {
   const [prompt, setPrompt] = useState('Once upon a time');
   const [text, setText] = useState('');
   const request = { prompt, ...sampling, model_version: version };
+  const body = { model: name, ...request, stream: true };
   const run = () => {
     setText('');
-    return trial.post<{ choices: { text: string }[] }>(
-      '/v1/completions',
-      { model: name, ...request, stream: true },
-      ({ choices }) => setText((earlier) => earlier + (choices[0]?.text ?? '')),
+    return trial.post<{ choices: { text: string }[] }>('/v1/completions', body, ({ choices }) =>
+      setText((earlier) => earlier + (choices[0]?.text ?? '')),
     );
   };
-  const plain = { inputs: { text_input: prompt }, parameters: { stream: true, ...sampling }, version };
   const snippets = {
-    curl: curlJson('/v1/completions', { model: name, ...request, stream: true }),
-    typescript: typescript(
-      [
-        `for await (const { outputs } of client.stream(${JSON.stringify(name)}, ${literal(plain, 'typescript')}))`,
-        '  process.stdout.write(String(outputs.text_output?.data[0] ?? ""));',
-      ],
-      { usesSocket: true },
-    ),
+    curl: curlJson('/v1/completions', body),
+    typescript: typescriptFetch('/v1/completions', body),
     python: openAiPython('completions', name, request, 'text'),
   };
   return (

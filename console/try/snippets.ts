@@ -1,12 +1,11 @@
 /** Prints a form's call as curl, TypeScript and Python. A key is never printed: the code reads it from the environment. */
 
-import { KEY_VARIABLES } from '../../ts/base/rules.js';
 import { shellWord } from '../../ts/base/shell.js';
 import { API_ROOT, apiKey } from '../api.js';
 
 export type Snippets = Record<'curl' | 'typescript' | 'python', string>;
 
-const KEY = KEY_VARIABLES.inference;
+const KEY = 'NEREID_API_KEY';
 const PYTHON_WORDS: Record<string, string> = { true: 'True', false: 'False', null: 'None' };
 
 /** Source text that `literal` prints as it is. */
@@ -48,6 +47,18 @@ export function typescript(lines: string[], { imports = [] as string[], usesSock
   const options = apiKey.value ? `, { apiKey: process.env.${KEY} }` : '';
   const client = `const client = createClient(${url}${options});`;
   return [...imports, 'import { createClient } from "nereid-server/client";', '', client, ...lines].join('\n');
+}
+
+/** A program that prints the events of a route for which the client has no method. */
+export function typescriptFetch(path: string, body: object): string {
+  return [
+    `const response = await fetch(${JSON.stringify(API_ROOT + path)}, {`,
+    '  method: "POST",',
+    ...(apiKey.value ? [`  headers: { authorization: "Bearer " + process.env.${KEY} },`] : []),
+    `  body: JSON.stringify(${literal(body, 'typescript')}),`,
+    '});',
+    'for await (const bytes of response.body ?? []) process.stdout.write(bytes);',
+  ].join('\n');
 }
 
 /** `write` gets the expression for the key, if the server needs one. */

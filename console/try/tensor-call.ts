@@ -88,6 +88,10 @@ function bodyOf({ tensors, sequence, serving }: TensorCall, fill: (tensor: Parse
   };
 }
 
+function pythonBodyOf(call: TensorCall): object {
+  return bodyOf(call, ({ values, repeats }) => `${literal(values, 'python')} * ${repeats}`);
+}
+
 export function printBody(call: TensorCall): string {
   return literal(
     bodyOf(call, ({ values, repeats }) => `[${Array(repeats).fill(literal(values[0], 'json'))}]`),
@@ -101,11 +105,8 @@ export function describeTensorCall(call: TensorCall): Snippets {
 
 function printCurl(call: TensorCall): string {
   if (call.tensors.every(({ repeats }) => repeats === 1)) return curl(pathOf(call), `-d ${shellWord(printBody(call))}`);
-  const filter = literal(
-    bodyOf(call, ({ values, repeats }) => `[range(${repeats}) | ${literal(values[0], 'json')}]`),
-    'json',
-  );
-  return `jq -nc ${shellWord(filter)} |\n${curl(pathOf(call), '-d @-')}`;
+  const program = `import json; print(json.dumps(${literal(pythonBodyOf(call), 'python')}))`;
+  return `python3 -c ${shellWord(program)} |\n${curl(pathOf(call), '-d @-')}`;
 }
 
 function printTypeScript({ name, version, tensors, sequence, serving }: TensorCall): string {
@@ -125,12 +126,7 @@ function printTypeScript({ name, version, tensors, sequence, serving }: TensorCa
 function printPython(call: TensorCall): string {
   const { name, version, tensors, sequence, serving } = call;
   const print = (value: unknown) => literal(value, 'python');
-  if (serving.is_decoupled)
-    return pythonPost(
-      pathOf(call),
-      { json: bodyOf(call, ({ values, repeats }) => `${print(values)} * ${repeats}`) },
-      true,
-    );
+  if (serving.is_decoupled) return pythonPost(pathOf(call), { json: pythonBodyOf(call) }, true);
   const setData = ({ name, datatype, shape, values, repeats }: ParsedTensor) => {
     const dtype = NUMPY_TYPES[datatype] ?? print(datatype.toLowerCase().replace('fp', 'float'));
     const array =
