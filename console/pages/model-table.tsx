@@ -1,7 +1,7 @@
 import { useState } from 'preact/hooks';
 import { formatDuration, formatNumber } from '../../ts/protocol/figures.js';
 import type { Activity, ModelSummary } from '../../ts/protocol/status.js';
-import { Card, Scroller, StateBadge } from '../components/basics.js';
+import { Card, Message, Scroller, StateBadge } from '../components/basics.js';
 import { Sparkline } from '../components/sparkline.js';
 import { modelLink } from '../route.js';
 
@@ -155,7 +155,9 @@ function ModelRow({ model }: { model: ModelSummary }) {
         </>
       ) : (
         <td colSpan={COLUMNS.length + 1} class="problem">
-          <span class="reason">{problem?.split('\n')[0]}</span>
+          <span class="reason">
+            <Message text={problem?.split('\n')[0] ?? ''} />
+          </span>
         </td>
       )}
     </tr>

@@ -32,6 +32,11 @@ async function photo(name: string): Promise<Buffer> {
   return readFileSync(join(sklearn, 'datasets/images', name));
 }
 
+async function answerTo(url: string, body: Buffer) {
+  const headers = { 'content-type': 'image/jpeg' };
+  return (await fetch(`${url}/v2/models/m/generate`, { method: 'POST', body, headers })).json();
+}
+
 test('texts are embedded and compared', async () => {
   const { page } = await openForm('Xenova/all-MiniLM-L6-v2');
   await page.getByLabel('Texts').fill('A dog barks.\nThe puppy is barking.\n\nInterest rates fell.');
@@ -60,7 +65,7 @@ test('the names in a text are marked', async () => {
 });
 
 test('an image that is dropped gets its labels', async () => {
-  const { page } = await openForm('timm/resnet18.a1_in1k');
+  const { page, url } = await openForm('timm/resnet18.a1_in1k');
   const bytes = await photo('flower.jpg');
   const dataTransfer = await page.evaluateHandle(
     (numbers) => {
@@ -71,21 +76,17 @@ test('an image that is dropped gets its labels', async () => {
     [...bytes],
   );
   await page.getByText('Drop an image here').dispatchEvent('drop', { dataTransfer });
-  expect((await scoresOf(page))[0][0]).toBe('daisy');
+  const { label, score } = await answerTo(url, bytes);
+  expect(await scoresOf(page)).toEqual([[label, expect.closeTo(score, 2)]]);
   await checkScreen(page, 'labels');
-  await expectSnippetsToPrint(page, /daisy/, { files: { 'my flower.jpg': bytes } });
+  await expectSnippetsToPrint(page, new RegExp(label), { files: { 'my flower.jpg': bytes } });
 });
 
 test('boxes are drawn where the model found things', async () => {
   const { page, url } = await openForm('facebook/detr-resnet-50');
   const buffer = await photo('china.jpg');
   await page.getByLabel('image').setInputFiles({ name: 'china.jpg', mimeType: 'image/jpeg', buffer });
-  const reply = await fetch(`${url}/v2/models/m/generate`, {
-    method: 'POST',
-    body: buffer,
-    headers: { 'content-type': 'image/jpeg' },
-  });
-  const { detections } = await reply.json();
+  const { detections } = await answerTo(url, buffer);
   expect((await scoresOf(page)).map(([label]) => label)).toEqual(detections.map(({ label }) => label));
   await checkScreen(page, 'boxes');
   const image = await card(page, 'Response').getByRole('img').boundingBox();

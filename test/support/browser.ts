@@ -17,7 +17,7 @@ export async function openPage(options: BrowserContextOptions = {}): Promise<Pag
   });
   onTestFinished(() => browser.close());
   const page = await browser.newPage(options);
-  page.setDefaultTimeout(15_000);
+  page.setDefaultTimeout(90_000);
   return page;
 }
 

@@ -84,18 +84,22 @@ function Charts({
     color,
     values: intervals.map((it) => it[key]),
   });
-  const rate = (label: string, color: string, key: 'requests' | 'failures') => ({
-    label,
-    color,
-    values: intervals.map((it) => it[key] / interval_seconds),
-  });
+  const all = {
+    label: 'All',
+    color: COLORS.teal,
+    values: intervals.map(({ requests }) => requests / interval_seconds),
+  };
+  // A red line along the axis would look like trouble, so it is drawn only around failures.
+  const isNearFailure = (at: number) =>
+    intervals.slice(Math.max(at - 1, 0), at + 2).some(({ failures }) => failures > 0);
+  const failures = intervals.map(({ failures }, at) => (isNearFailure(at) ? failures / interval_seconds : null));
   return (
     <div class={hasBatches ? 'columns' : 'columns three'}>
       <Chart
         title="Requests a second"
         times={times}
         format={formatNumber}
-        series={[rate('All', COLORS.teal, 'requests'), rate('Failed', COLORS.red, 'failures')]}
+        series={[all, { label: 'Failed', color: COLORS.red, values: failures }]}
       />
       <Chart
         title="Latency"

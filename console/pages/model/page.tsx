@@ -69,7 +69,7 @@ function Summary({ model: { platform, serving, called_by } }: { model: ModelDeta
   const devices = [...new Set(instances)].map(
     (device) => `${instances.filter((it) => it === device).length} × ${device}`,
   );
-  const batching = max_batch_size > 0 ? `batches of up to ${max_batch_size}` : 'no batch axis';
+  const batching = max_batch_size > 1 ? `batches of up to ${max_batch_size}` : 'no batching';
   return (
     <p class="muted">
       {[platform, ...devices, batching, `loaded ${formatAge((Date.now() - loaded_ms) / 1000)} ago`].join(' · ')}

@@ -72,7 +72,7 @@ function adviseOnWait(subject: AdviceSubject, waitMs: number): string {
     return `Lower its \`max_queue_delay_microseconds\`, which holds a batch for up to ${formatDuration(delayMs)}.`;
   if (CODE_BACKENDS.includes(config.backend))
     return `Raise \`count\` in its \`instance_group\` from ${instances.length}, so that more requests run at once.`;
-  const tune = `\`nereid bench ${shellWord(config.name)}\` shows what more instances or larger batches would give.`;
+  const tune = `Run \`nereid bench ${shellWord(config.name)} --latency-budget=MS\` to find its best batch size and instances.`;
   return `It gets more requests than it can run. ${config.backend === 'llama' ? adviseOnCompute(subject) : tune}`;
 }
 
