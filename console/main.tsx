@@ -32,7 +32,7 @@ function Console() {
           </p>
         )}
       </div>
-      <main ref={main} tabIndex={-1}>
+      <main ref={main} class={goneAt === undefined ? undefined : 'stale'} tabIndex={-1}>
         {current.page === 'model' && <ModelPage key={current.name} name={current.name} tab={current.tab} />}
         {current.page === 'overview' && <OverviewPage />}
         {current.page === 'requests' && <RequestsPage />}

@@ -13,9 +13,7 @@ export function RequestsPage() {
       <div class="page-head">
         <div>
           <h1>Requests</h1>
-          <p class="muted">
-            The slowest requests of the last five minutes, and the latest failures. No tensor data is kept.
-          </p>
+          <p class="muted">The slowest recent requests, and the latest failures. No tensor data is kept.</p>
         </div>
       </div>
       <RequestList requests={data.requests} />

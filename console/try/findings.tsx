@@ -78,7 +78,8 @@ function Boxes({ image, detections }: { image: string; detections: readonly Dete
               height: percent(ymax - ymin, 'height'),
             }}
           >
-            <span>{label}</span>
+            {/* Inside a small box the label would hide it, and above the top edge it would be cut off. */}
+            <span class={ymin > size.height / 12 ? 'above' : undefined}>{label}</span>
           </span>
         ))}
       </div>

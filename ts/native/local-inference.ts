@@ -41,10 +41,13 @@ export class InProcessInference {
   protected isClosed = false;
   readonly #engine: Engine;
   readonly #origin: CallOrigin | undefined;
+  readonly #trafficDraw: number | undefined;
 
-  constructor(engine: Engine, origin?: CallOrigin) {
+  /** `call` is given if all the requests belong to one call. They then reach the same version of each model. */
+  constructor(engine: Engine, call?: { origin: CallOrigin | undefined }) {
     this.#engine = engine;
-    this.#origin = origin;
+    this.#origin = call?.origin;
+    this.#trafficDraw = call && Math.random();
   }
 
   infer(model: string, request: CallerRequest, options: CallOptions = {}): Promise<InferResponse> {
@@ -106,11 +109,14 @@ export class InProcessInference {
         origin?.addAnswer({ modelVersion, queueMs, computeMs });
         return fromNativeResponse(response, model, id);
       };
+      const trafficDraw = this.#trafficDraw;
       if (origin) origin.isSubmitted = true;
       const requestId = requests.submitTensors(
         String(model),
         version,
-        origin ? { ...checked, callId: origin.id, tracestate: origin.tracestate } : checked,
+        trafficDraw === undefined
+          ? checked
+          : { ...checked, trafficDraw, callId: origin?.id, tracestate: origin?.tracestate },
         (error, response) => {
           forget();
           if (error) reject(error);

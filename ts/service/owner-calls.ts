@@ -22,7 +22,7 @@ export interface OwnerThreadCalls {
   loadFor(caller: string, model: string, parameters: unknown): Promise<void>;
   isReady(model: string, version: string): Promise<boolean>;
   unload(model: string, parameters?: unknown): Promise<void>;
-  setTraffic(model: string, shares: unknown): Promise<void>;
+  setTraffic(model: string, shares: unknown): void;
   overview(): Promise<ModelsAndMachine>;
   modelDetails(model: string): Promise<Omit<ModelDetails, 'access'>>;
   /** Applies `changes`, and returns the settings as they then are. */

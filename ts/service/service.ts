@@ -60,7 +60,7 @@ export class ProtocolService {
 
   /** Runs the inference requests that one call of `embed`, `rerank` or `chat` makes. */
   inference(origin: CallOrigin | undefined): InProcessInference {
-    return new InProcessInference(this.engine, origin);
+    return new InProcessInference(this.engine, { origin });
   }
 
   /** Makes a call on the thread that created the engine, which keeps the models, settings and metrics. */
@@ -93,7 +93,7 @@ export class ProtocolService {
     return { name, versions, platform, inputs: inputs.map(copy), outputs: outputs.map(copy) };
   }
 
-  /** A model's completed config, as JSON text. Its traffic shares are those in force, which may have changed since. */
+  /** A model's completed config, as JSON text. If it has traffic shares, they are those in force now. */
   async config(name: string, version?: string): Promise<string> {
     const { config } = await this.describe(name, version);
     const shares = this.engine.models.trafficShares(name);

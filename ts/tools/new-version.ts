@@ -1,6 +1,6 @@
 /** Adds a version to models that a repository has, with the traffic share that it starts with. */
 
-import { mkdir, readFile, writeFile } from 'node:fs/promises';
+import { lstat, mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { DiagnosticCollector } from '../base/diagnostic.js';
 import { invalid, LoadError, NereidError } from '../base/errors.js';
@@ -46,6 +46,13 @@ export async function readExistingModel(repository: string, name: string): Promi
     );
   const report = new DiagnosticCollector();
   const file = join(folder, CONFIG_FILE);
+  // The new version would take all the traffic under a config that is not edited.
+  const otherConfigs = names.includes('configs') && join(folder, 'configs');
+  const isLink = names.includes(CONFIG_FILE) && (await lstat(file)).isSymbolicLink();
+  if (otherConfigs || isLink)
+    throw invalid(
+      `${otherConfigs ? `${otherConfigs} has more configs` : `${file} is a link`}, and --new-version edits one plain file; write ${TRAFFIC} yourself, and then add the version's folder`,
+    );
   const text = names.includes(CONFIG_FILE) ? await readConfigText(file, report) : '';
   const config = text === undefined ? undefined : readConfig(text, file, report)?.config;
   if (config) readTraffic(config, report);
@@ -92,9 +99,14 @@ export async function stageConfig(
 export async function publishVersion(
   staging: StagingArea,
   repository: string,
-  names: readonly string[],
+  models: readonly ExistingModel[],
   { version }: NewVersion,
 ): Promise<void> {
+  for (const { name, folder, text } of models) {
+    if ((await readExistingModel(repository, name)).text !== text)
+      throw invalid(`the config in ${folder} was edited meanwhile, so nothing was written; try again`);
+  }
+  const names = models.map(({ name }) => name);
   const configs = names.map((name) => join(name, CONFIG_FILE));
   // The configs go first, since without its shares a new version would take all the traffic.
   staging.publish([...configs, ...names.map((name) => join(name, version))], await present(repository, configs));

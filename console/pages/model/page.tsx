@@ -69,10 +69,10 @@ function Summary({ model: { platform, serving, called_by } }: { model: ModelDeta
   const devices = [...new Set(instances)].map(
     (device) => `${instances.filter((it) => it === device).length} × ${device}`,
   );
-  const batching = max_batch_size > 1 ? `batches of up to ${max_batch_size}` : 'no batching';
+  const batching = max_batch_size > 1 ? [`batches of up to ${max_batch_size}`] : [];
   return (
     <p class="muted">
-      {[platform, ...devices, batching, `loaded ${formatAge((Date.now() - loaded_ms) / 1000)} ago`].join(' · ')}
+      {[platform, ...devices, ...batching, `loaded ${formatAge((Date.now() - loaded_ms) / 1000)} ago`].join(' · ')}
       {called_by.map((caller, at) => (
         <span key={caller}>
           {at === 0 ? ' · a step of ' : ', '}
@@ -101,7 +101,7 @@ function Controls({
   return (
     <div class="row">
       <button type="button" class={serving ? '' : 'primary'} aria-disabled={isBusy} onClick={() => onAction('load')}>
-        {isBusy ? 'Working…' : serving ? 'Reload' : 'Load'}
+        {isBusy ? 'Working…' : serving ? 'Reload if changed' : 'Load'}
       </button>
       {serving && (
         <button type="button" aria-disabled={isBusy} onClick={() => dialog.current?.showModal()}>

@@ -18,6 +18,7 @@ use parking_lot::Mutex;
 use self::cache::CacheLookup;
 use self::semaphore::Semaphore;
 use crate::activity::ActivityCounter;
+use crate::models::traffic::TrafficDraws;
 use crate::request::cache::CacheNamespace;
 use crate::request::job::ValidRequest;
 use crate::telemetry::history::History;
@@ -68,6 +69,7 @@ pub(crate) struct LoadedEnsemble {
     sequences: Mutex<HashMap<SequenceId, Weak<Semaphore>>>,
     /// The time spent in each step. The steps' own statistics would mix in their other callers.
     step_history: Mutex<History<Vec<StepStats>>>,
+    traffic_draws: TrafficDraws,
 }
 
 impl LoadedEnsemble {
@@ -83,8 +85,18 @@ impl LoadedEnsemble {
         // order to free one.
         let semaphores =
             steps.iter().map(|step| max_in_flight.filter(|_| !step.is_stateful).map(Semaphore::new)).collect();
-        let (sequences, step_history) = Default::default();
-        Arc::new(Self { plan, stats, cache_namespace, engine, runs, semaphores, sequences, step_history })
+        let (sequences, step_history, traffic_draws) = Default::default();
+        Arc::new(Self {
+            plan,
+            stats,
+            cache_namespace,
+            engine,
+            runs,
+            semaphores,
+            sequences,
+            step_history,
+            traffic_draws,
+        })
     }
 
     /// The time spent in each step during the last minute in which the ensemble had requests.
@@ -114,7 +126,8 @@ impl LoadedEnsemble {
 
     /// Starts one request. It keeps its queue reservation until it ends, since it may wait at a semaphore, where no
     /// queue counts it.
-    pub(crate) fn run(self: &Arc<Self>, mut request: ValidRequest, caller: CallerContext) {
+    pub(crate) fn run(self: &Arc<Self>, mut request: ValidRequest, mut caller: CallerContext) {
+        caller.traffic_draw.get_or_insert_with(|| self.traffic_draws.next());
         if self.plan.splits && request.rows > self.plan.max_batch_size {
             return parts::run(self, request, caller);
         }

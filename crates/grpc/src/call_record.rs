@@ -26,7 +26,15 @@ pub(crate) struct CallOrigin {
 impl CallOrigin {
     pub(crate) fn target(&self, model: String, version: Option<String>) -> RequestTargetAndOrigin {
         let Self { id: call_id, traceparent, tracestate } = self.clone();
-        RequestTargetAndOrigin { model, version, protocol: PROTOCOL, call_id, traceparent, tracestate }
+        RequestTargetAndOrigin {
+            model,
+            version,
+            traffic_draw: None,
+            protocol: PROTOCOL,
+            call_id,
+            traceparent,
+            tracestate,
+        }
     }
 }
 

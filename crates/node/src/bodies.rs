@@ -184,6 +184,7 @@ impl EngineHandle {
             let target = RequestTargetAndOrigin {
                 model,
                 version,
+                traffic_draw: None,
                 protocol: dialect.protocol(),
                 call_id,
                 traceparent,

@@ -25,6 +25,8 @@ pub struct TensorRequest<'env> {
     pub id: Option<String>,
     /// The `X-Request-Id` of the HTTP call that makes the request, if one does.
     pub call_id: Option<String>,
+    /// A fraction from 0 to 1. The requests that have the same one reach the same version of each model.
+    pub traffic_draw: Option<f64>,
     pub traceparent: Option<String>,
     pub tracestate: Option<String>,
     pub inputs: Vec<InputTensor<'env>>,
@@ -95,6 +97,7 @@ impl EngineHandle {
             let TensorRequest {
                 id,
                 call_id,
+                traffic_draw,
                 traceparent,
                 tracestate,
                 inputs,
@@ -108,8 +111,12 @@ impl EngineHandle {
             context.set_timeout(timeout_microseconds as u64);
             context.extend(parameters.as_deref().map(Parameters::from_json).transpose()?.unwrap_or_default())?;
             let inputs = inputs.into_iter().map(InputTensor::copy).collect::<Result<_>>()?;
-            let inner =
-                RequestTargetAndOrigin { traceparent, tracestate, ..RequestTargetAndOrigin::internal(model, version) };
+            let inner = RequestTargetAndOrigin {
+                traffic_draw,
+                traceparent,
+                tracestate,
+                ..RequestTargetAndOrigin::internal(model, version)
+            };
             let target = match call_id {
                 _ if is_model => inner,
                 Some(call_id) => RequestTargetAndOrigin { protocol: HTTP_PROTOCOL, call_id, ..inner },

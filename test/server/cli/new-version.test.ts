@@ -39,7 +39,20 @@ describe('init --new-version', () => {
   });
 
   test.each([
-    ['other tensors', model('m', scale(1)), scale(2, ['batch', 3]), ['--new-version'], 'cannot share its traffic'],
+    [
+      'other tensors',
+      model('m', scale(1)),
+      scale(2, ['batch', 3]),
+      ['--new-version', '--traffic=100'],
+      'cannot share its traffic',
+    ],
+    [
+      'more configs',
+      { ...model('m', scale(1)), 'm/configs/fast.pbtxt': '' },
+      scale(2),
+      ['--new-version'],
+      'has more configs',
+    ],
     [
       'a policy for one version',
       model('m', scale(1), 'version_policy { latest { num_versions: 1 } }'),
@@ -90,7 +103,9 @@ describe('pull --new-version', () => {
     const next = classifier({ bad: [0, 2], good: [2, 0] }, undefined, { 'tokenizer.json': JSON.stringify(tokenizer) });
     const { code, output, root } = await pullBoth(next, '--traffic=50');
     expect(code, output).toBe(0);
-    const { call } = await serve(root);
+    const { call, get } = await serve(root);
+    // A server reloads the members first, and the old ensemble must not reach their new versions meanwhile.
+    expect((await get('/v2/models/mood-tokenizer/status')).traffic).toEqual({ 1: 100, 2: 0 });
     const scores = {};
     for (let sent = 0; sent < 12; sent++) {
       const { body } = await call('/v2/models/mood/generate', { text: 'good' });

@@ -11,7 +11,7 @@ import { onnx } from '../../support/onnx.js';
 import { png } from '../../support/png.js';
 import { launch, NEREID } from '../../support/process.js';
 import { isRunning, PATIENTLY } from '../../support/python-models.js';
-import { echo, type Files, folder, model, serve } from '../../support/repository.js';
+import { echo, type Files, folder, model, parameter, serve } from '../../support/repository.js';
 import { lookupModel } from '../../support/text.js';
 
 const json = JSON.stringify;
@@ -104,6 +104,13 @@ test('damaged weights are rejected, and so is a high cosine with changed labels'
   expect(rows[1].agreement).toBeLessThan(0.95);
   expect(output).toMatch(/format +precision +verdict +size +agreement +accuracy +error +latency ms +rows\/s +speed-up/);
   expect(readFileSync(join(cwd, 'out.html'), 'utf8')).toMatch(/<table>.*<svg.*Agreement against speed/s);
+});
+
+test('of a model whose traffic is split, the highest version is both converted and compared with', async () => {
+  const config = `${CONFIG} ${parameter('nereid.traffic', '2=90, 3=10')}`;
+  const cwd = project({ 'models/m/2/model.onnx': classifier([-1, 1]), 'models/m/config.pbtxt': config });
+  const { rows, output } = await optimize(cwd, [HARMLESS], ...SAMPLES);
+  expect(rows, output).toMatchObject([{ status: 'accepted', agreement: 1 }]);
 });
 
 test('--max-loss allows a share of changed labels', async () => {

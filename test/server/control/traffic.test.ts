@@ -11,6 +11,8 @@ import {
   type Files,
   memoryLog,
   parameter,
+  REPEAT,
+  repeating,
   row,
   rowJson,
   serve,
@@ -80,6 +82,31 @@ describe('nereid.traffic', () => {
     expect(await tally(100, factor(server, 'e'))).toEqual({ 1: near(90), 2: near(10) });
   });
 
+  test('steps that call the same model in one request get the same version', async () => {
+    const steps = [
+      ['m', { x: 'x' }, { y: 'once' }],
+      ['m', { x: 'once' }, { y: 'y' }],
+    ];
+    const { server } = await serve({
+      ...versions(traffic('1=50, 2=50')),
+      ...ensemble('e', ['x FP32 2'], ['y FP32 2'], steps, 'max_batch_size: 1'),
+    });
+    expect(await tally(40, factor(server, 'e'))).toEqual({ 1: near(20), 4: near(20) });
+  });
+
+  test('so do all the requests of one call of embed', async () => {
+    const { server } = await serve({
+      ...TASK_MODELS,
+      'counts/2/model.onnx': lookupModel('embedding', { good: [2, 0] }, { sums: true }),
+      'counts/config.pbtxt': `max_batch_size: 4 ${traffic('1=50, 2=50')}`,
+    });
+    const distinct = async () => {
+      const { embeddings } = await server.embed('vectors', Array(4200).fill('good'));
+      return new Set(embeddings.map(([good]) => good)).size;
+    };
+    expect(await tally(4, distinct)).toEqual({ 1: 4 });
+  });
+
   test('a sequence stays on its version, even once that has no share', async () => {
     const config = `max_batch_size: 4 sequence_batching { max_sequence_idle_microseconds: 600000000 } ${traffic('1=50, 2=50')}`;
     const { server } = await serve(versions(config));
@@ -88,6 +115,7 @@ describe('nereid.traffic', () => {
     const began = [];
     for (const id of ids) began.push(await send(id, { start: true }));
     expect(new Set(began)).toEqual(new Set([1, 2]));
+    expect(await Promise.all(ids.toReversed().map((id) => send(id, { start: true })))).toEqual(began.toReversed());
     await server.setTraffic('m', { 2: 100 });
     for (const flags of [{}, {}, { end: true }])
       expect(await Promise.all(ids.map((id) => send(id, flags)))).toEqual(began);
@@ -171,6 +199,25 @@ describe('a change of the shares', () => {
     expect(await tally(10, factor(server))).toEqual({ 2: 10 });
     expect(log().match(/loading: m:/g)).toHaveLength(2);
     expect((await get('/v2/models/m/config')).parameters['nereid.traffic'].string_value).toBe('1=0, 2=100');
+  });
+
+  test('by a call does not wait for a reload that an open stream holds up', async () => {
+    const files = {
+      ...REPEAT,
+      'repeat/2/': '',
+      'repeat/config.pbtxt': REPEAT['repeat/config.pbtxt'] + traffic('1=100'),
+    };
+    const { server, root, get } = await serve(files, EXPLICIT);
+    const shares = async () => (await get('/v2/models/repeat/status')).traffic;
+    const stream = server.stream('repeat', repeating([1, 2], [0, 600_000]));
+    await stream.next();
+    write(root, { 'repeat/3/': '', 'repeat/config.pbtxt': REPEAT['repeat/config.pbtxt'] + traffic('1=50, 3=50') });
+    const reloaded = server.load('repeat');
+    await expect.poll(shares).toEqual({ 1: 50, 3: 50 });
+    await server.setTraffic('repeat', { 1: 100 });
+    expect(await shares()).toEqual({ 1: 100, 3: 0 });
+    await stream.return();
+    await reloaded;
   });
 
   test.each(['poll', 'explicit'] as const)(

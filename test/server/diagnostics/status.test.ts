@@ -130,6 +130,15 @@ describe('the recent requests', () => {
   });
 });
 
+test("a page that only --allow-origin='*' lets in reads no error's message", async () => {
+  const { url, post } = await serve(echo('m', ROWS), { allowOrigins: ['*'] });
+  await post('m', rowJson('private'));
+  const { requests } = await (
+    await fetch(`${url}/v2/requests`, { headers: { origin: 'https://other.example' } })
+  ).json();
+  expect(requests[0].spans[0].error).toEqual({ code: 'INVALID_ARG', message: null });
+});
+
 describe('access', () => {
   const statuses = (url: string, headers = {}, paths = ROUTES) =>
     Promise.all(paths.map(async (path) => (await fetch(url + path, { headers })).status));

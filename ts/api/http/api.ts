@@ -118,7 +118,9 @@ export class HttpApi {
     const query = url.indexOf('?');
     const path = query === -1 ? url : url.slice(0, query);
     const method = request.method === 'HEAD' ? 'GET' : request.method;
-    if (method === 'GET' && this.#hasConsole && (isConsolePath(path) || (!next && isBrowserAtRoot(path, request)))) {
+    // In an app the root is the app's own, and may have no final slash for a relative redirect to build on.
+    const wantsConsole = isConsolePath(path) || (this.#ownsSocket && isBrowserAtRoot(path, request));
+    if (wantsConsole && method === 'GET' && this.#hasConsole) {
       void this.#serveConsole(this.#begin(request, response), path);
       return;
     }
@@ -171,6 +173,7 @@ export class HttpApi {
       traceparent,
       apiKey: service.keys.rules.has('inference') ? sentKey(headers) : undefined,
       whyDenied: (api: ApiGroup) => guard.whyDenied(headers, api),
+      isFromForeignPage: () => guard.isFromForeignPage(headers),
       whyNoRemoteControl: guard.whyNoRemoteControl,
       requireRemoteControl: guard.requireRemoteControl,
     };

@@ -21,6 +21,8 @@ export interface RouteHandlerContext {
   apiKey: string | undefined;
   /** Why the caller's key or headers do not open `api`, or undefined if they do. */
   whyDenied(api: ApiGroup): string | undefined;
+  /** Whether the caller is a web page that may not control the server. */
+  isFromForeignPage(): boolean;
   whyNoRemoteControl(api: RemoteControlApiName): string | undefined;
   /** Throws unless the caller may upload to `api`, or change its settings. */
   requireRemoteControl(api: RemoteControlApiName): void;

@@ -48,6 +48,11 @@ export class RouteGuard {
     );
   }
 
+  /** Whether the request comes from a page that may not control the server. `--allow-origin='*'` lets any page read. */
+  isFromForeignPage(headers: IncomingHttpHeaders): boolean {
+    return this.#policy.checkControlOrigin(headers) !== undefined;
+  }
+
   readonly whyNoRemoteControl = (api: RemoteControlApiName): string | undefined =>
     this.#policy.checkRemoteControl(api, this.#service.settings.httpRestrictedApi);
 

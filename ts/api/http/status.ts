@@ -24,8 +24,9 @@ export async function modelStatus(call: RouteHandlerContext): Promise<ModelDetai
 
 export function recentRequests(call: RouteHandlerContext): RecentRequests {
   const access = accessOf(call);
+  const showsMessages = access.settings === null && !call.isFromForeignPage();
   const traces = call.service.engine.monitoring.recentRequests();
-  return { requests: traces.map((trace) => describeRequest(trace, access.settings === null)), access };
+  return { requests: traces.map((trace) => describeRequest(trace, showsMessages)), access };
 }
 
 function accessOf({ service, whyDenied, whyNoRemoteControl }: RouteHandlerContext): ViewerAccess {

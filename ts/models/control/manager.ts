@@ -105,9 +105,9 @@ export class ModelManager {
         await this.unload(member, 'unloaded', { dependents });
   }
 
-  /** Changes a loaded model's traffic shares, once its earlier loads and unloads have ended. */
-  setTraffic(name: string, shares: TrafficShares): Promise<void> {
-    return this.#queue.run(name, async () => this.traffic.override(name, this.registry.get(name), shares));
+  /** Changes a loaded model's traffic shares. It skips the queue, where a reload may wait long for an old stream. */
+  setTraffic(name: string, shares: TrafficShares): void {
+    this.traffic.override(name, this.registry.get(name), shares);
   }
 
   get traffic(): TrafficControl {

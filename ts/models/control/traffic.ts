@@ -20,7 +20,7 @@ export interface TrafficOverride {
 export class TrafficControl {
   /** The overrides, by model. */
   readonly overrides = new Map<string, TrafficOverride>();
-  /** Called after a call has changed `overrides`. */
+  /** Called after `overrides` has changed, unless a load or an unload did that. */
   onOverride: (() => void) | undefined;
   readonly #context: ServerContext;
 
@@ -28,7 +28,7 @@ export class TrafficControl {
     this.#context = context;
   }
 
-  /** Sets the shares for a call. It must run as the model's task in the `LoadQueue`. */
+  /** Sets the shares for a call. A load that is under way takes them over when it publishes. */
   override(name: string, record: ModelRecord | undefined, shares: TrafficShares): void {
     if (!record?.serving || !record.versions)
       throw new NereidError(
@@ -67,10 +67,12 @@ export class TrafficControl {
     if (!serving || !versions || !edited?.shares || report.failed) return false;
     const { shares, otherConfig } = serving.traffic;
     const isSame = printShares(edited.shares) === printShares(shares ?? {});
-    if (isSame || edited.otherConfig !== otherConfig) return false;
+    const hasSameVersions = model?.versions.join() === [...versions.keys()].join();
+    if (isSame || !hasSameVersions || edited.otherConfig !== otherConfig) return false;
     if (checkVersionsForShares(name, versions, edited.shares)) return false;
     this.#apply(name, edited.shares);
     this.overrides.delete(name);
+    this.onOverride?.();
     serving.traffic = edited;
     return true;
   }

@@ -38,7 +38,8 @@ export async function addVersion(
   const served = model.config.default_model_filename || main;
   return withStaging(repository, async (staging) => {
     const path = join(staging.models, name);
-    await stageConfig(staging, model, planned);
+    // The trial leaves the old versions some traffic, since only those with a share have their tensors compared.
+    await stageConfig(staging, model, planNewVersion(model, 50));
     await copyFiles(
       copies.map(([from, to]) => [from, to === main ? served : to]),
       join(path, planned.version),
@@ -46,7 +47,8 @@ export async function addVersion(
     for (const entry of await list(model.folder))
       if (entry !== CONFIG_FILE) await symlink(resolve(model.folder, entry), join(path, entry));
     const { diagnostics } = await tryLoading({ name, path }, model.folder, context);
-    await publishVersion(staging, repository, [name], planned);
+    await stageConfig(staging, model, planned);
+    await publishVersion(staging, repository, [model], planned);
     return { ...planned, name, diagnostics };
   });
 }

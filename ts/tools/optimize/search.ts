@@ -88,7 +88,15 @@ export class CandidateSearch {
     const { repositories, entry, network, source } = sourceModel;
     listCandidates(source.kind, { hasGpu: true, hasCpuBf16: true }, options.candidates);
     options.step(`loading ${entry.name}`);
-    const served = await tools.processes.serve({ repositories, entry: entry.name, network: network.name });
+    const files = join(network.folder, network.version);
+    const form = { config: network.config, files };
+    const name = `${entry.name}.original`;
+    // With its traffic shares, the original's answers would come from several versions.
+    const location =
+      entry.hasShares || network.hasShares
+        ? await layOut(sourceModel, form, { repository: join(options.work, 'processes', name), name, isKept: false })
+        : { repositories, entry: entry.name, network: network.name };
+    const served = await tools.processes.serve(location);
     if (served.entry.isDecoupled || served.entry.sequenceIds)
       throw invalid(
         `model '${entry.name}' is stateful or decoupled, so its answers cannot be compared one by one; optimize a model within it`,
@@ -100,14 +108,13 @@ export class CandidateSearch {
     const dropped = sourceModel.entry.otherVersions;
     if (dropped.length > 0)
       notes.push(`only version ${entry.version} is converted, so a new entry lacks ${dropped.join(', ')}`);
-    const files = join(network.folder, network.version);
     const format = BACKENDS.get(network.config.backend)?.runtime?.title ?? network.config.backend;
     const result = {
       ...newResult({ id: 'original', format, precision: 'original' }),
       ...checker.original,
       bytes: await sizeOf(files),
     };
-    const original = { result, form: { config: network.config, files }, served, rounds: result.rounds };
+    const original = { result, form, served, rounds: result.rounds };
     return new CandidateSearch(sourceModel, tools, options, original, samples, checker);
   }
 

@@ -3,6 +3,7 @@
 import { stat } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import type { ServerContext } from '../../backends/context.js';
+import { STEP_VERSIONS } from '../../backends/ensemble/backend.js';
 import { describeFile } from '../../backends/formats.js';
 import { inspectFile, withinFolder } from '../../backends/model-file.js';
 import { DiagnosticCollector } from '../../base/diagnostic.js';
@@ -11,6 +12,7 @@ import { kindOf, list } from '../../base/files.js';
 import { suggest } from '../../base/suggest.js';
 import { modelFileName } from '../../config/platforms.js';
 import type { ModelConfig } from '../../config/schema.js';
+import { TRAFFIC, withTraffic } from '../../config/traffic.js';
 import { listModels } from '../../models/control/startup.js';
 import { readModel } from '../../repository/folder.js';
 import { SOURCE_KINDS, type SourceKind } from './candidates.js';
@@ -20,6 +22,8 @@ export interface StoredModel {
   name: string;
   folder: string;
   config: ModelConfig;
+  /** Whether it splits its traffic. `config` then serves `version` alone instead. */
+  hasShares: boolean;
   /** The version that is served. */
   version: string;
   /** The other versions that its policy serves. */
@@ -63,17 +67,22 @@ export async function findSourceModel(
     const model = await readModel(folder, settings, report);
     if (!model || report.failed) throw new LoadError(`model '${wanted}' cannot be read`, report.errors);
     const served = model.versions.includes(version) ? version : model.versions.at(-1);
+    const hasShares = model.config.parameters.has(TRAFFIC);
+    const onlyServed = { specific: { versions: served === undefined ? [] : [served] } };
     return {
       name: wanted,
       folder: resolve(folder.path),
-      config: model.config,
+      config: hasShares ? { ...withTraffic(model.config, undefined), version_policy: onlyServed } : model.config,
+      hasShares,
       version: String(served),
       otherVersions: model.versions.filter((each) => each !== served),
     };
   };
   const entry = await read(name);
   const steps = new Map(entry.config.ensemble_scheduling?.step.map((step) => [step.model_name, step.model_version]));
-  const members = await Promise.all([...steps].map(([member, version]) => read(member, version)));
+  const pairsVersions = entry.config.parameters.get(STEP_VERSIONS)?.string_value.toLowerCase() === 'same';
+  const versionOf = (written: bigint) => (pairsVersions && written < 1n ? BigInt(entry.version) : written);
+  const members = await Promise.all([...steps].map(([member, version]) => read(member, versionOf(version))));
 
   const examine = async (network: StoredModel) => {
     const path = join(network.folder, network.version, modelFileName(network.config));

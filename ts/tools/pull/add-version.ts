@@ -42,8 +42,9 @@ export async function addPulledVersion(
   }
   const entry = await readExistingModel(repository, name);
   const planned = planNewVersion(entry, percent);
-  for (const each of [...members, name]) {
-    const model = await readExistingModel(repository, each);
+  const models = await Promise.all([...members, name].map((each) => readExistingModel(repository, each)));
+  for (const model of models) {
+    const each = model.name;
     if (model.versions.join() !== entry.versions.join())
       throw invalid(`'${each}' and '${name}' have different versions, so a new one cannot be paired; ${FIX}`);
     const staged = await readExistingModel(staging.models, each);
@@ -51,11 +52,13 @@ export async function addPulledVersion(
     if (difference)
       throw invalid(`it cannot be a version of '${name}', since versions share a config, and ${difference}; ${FIX}`);
     await rename(join(staged.folder, '1'), join(staged.folder, planned.version));
-    await stageConfig(staging, model, planned, model.config.ensemble_scheduling ? { [STEP_VERSIONS]: 'same' } : {});
+    // Members reload before their ensemble, and until then the old ensemble's steps follow the members' own shares.
+    if (each !== name) await stageConfig(staging, model, planNewVersion(entry, 0));
+    else await stageConfig(staging, model, planned, members.length > 0 ? { [STEP_VERSIONS]: 'same' } : {});
   }
   const folder = join(staging.models, name);
   await rename(join(folder, PULL_RECORD_FILE), join(folder, planned.version, PULL_RECORD_FILE));
-  await publishVersion(staging, repository, [...members, name], planned);
+  await publishVersion(staging, repository, models, planned);
   return planned;
 }
 

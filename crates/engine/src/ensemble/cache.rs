@@ -40,7 +40,7 @@ pub(super) fn look_up(ensemble: &LoadedEnsemble, request: &ValidRequest, caller:
 /// loaded, or shares its traffic among versions.
 fn list_members(engine: &Engine, plan: &EnsemblePlan, depth: u8, members: &mut Vec<CacheNamespace>) -> Option<()> {
     plan.steps.iter().try_for_each(|step| {
-        let (member, split) = engine.catalog.route(&step.model, step.version.as_deref()).ok()?;
+        let (member, split) = engine.catalog.route(&step.model, step.version.as_deref(), Some(0.0)).ok()?;
         members.push(member.cache_namespace);
         if let Some(split) = split {
             members.push(split.is_undivided().then_some(split.cache_namespace)?);

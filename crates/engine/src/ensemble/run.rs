@@ -354,11 +354,12 @@ impl EnsembleRun {
         });
         let decoded =
             RequestWithCallbacks { request, response_sink: planned.is_decoupled.then_some(response_sink), reply };
-        let CallerContext { pinned_models, step_spans, .. } = &self.caller;
+        let CallerContext { pinned_models, step_spans, traffic_draw, .. } = &self.caller;
         let request =
             StepRequestAdapter { decoded, pinned_models: pinned_models.clone(), step_spans: step_spans.clone() };
         let target = RequestTargetAndOrigin::internal(planned.model.clone(), planned.version.clone());
-        self.steps[step].cancel_token = Some(engine.infer(target, request));
+        self.steps[step].cancel_token =
+            Some(engine.infer(RequestTargetAndOrigin { traffic_draw: *traffic_draw, ..target }, request));
         Ok(())
     }
 

@@ -76,9 +76,9 @@ impl ModelCatalog {
     }
 
     /// Chooses the version that a request goes to. If the model's traffic shares chose it, they come with it.
-    pub(crate) fn route(&self, name: &str, version: Option<&str>) -> Result<RoutedVersion> {
+    pub(crate) fn route(&self, name: &str, version: Option<&str>, draw: Option<f64>) -> Result<RoutedVersion> {
         let choose = |versions: &[Arc<LoadedModelVersion>], split: Option<&Arc<TrafficSplit>>| match split {
-            Some(split) => Some((split.draw(), Some(Arc::clone(split)))),
+            Some(split) => Some((split.choose(draw), Some(Arc::clone(split)))),
             None => Some((Arc::clone(versions.last()?), None)),
         };
         self.with_versions(name, version, choose)?.ok_or_else(|| no_versions(name))
@@ -86,7 +86,7 @@ impl ModelCatalog {
 
     /// Chooses a version as for a request that names none, for a caller that must make several requests to one.
     pub fn choose_version(&self, name: &str) -> Result<i64> {
-        self.route(name, None).map(|(model, _)| model.plan().version)
+        self.route(name, None, None).map(|(model, _)| model.plan().version)
     }
 
     /// Whether the model is served, and every version that a request for it could reach `qualifies`.

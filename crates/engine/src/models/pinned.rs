@@ -24,13 +24,14 @@ impl PinnedModels {
         catalog: &ModelCatalog,
         name: &str,
         version: Option<&str>,
+        draw: Option<f64>,
     ) -> Result<Arc<LoadedModelVersion>> {
         let mut pinned = self.0.lock();
         if let Some(known) = pinned.iter().find(|it| *it.model.plan().name == *name && it.version.as_deref() == version)
         {
             return Ok(Arc::clone(&known.model));
         }
-        let (model, _) = catalog.route(name, version)?;
+        let (model, _) = catalog.route(name, version, draw)?;
         pinned.push(PinnedModel { version: version.map(String::from), model: Arc::clone(&model) });
         Ok(model)
     }

@@ -18,11 +18,21 @@ const GOLDEN_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
 /// One version's percentage of a model's traffic.
 pub type TrafficShare = (i64, f64);
 
+/// Fractions from 0 to 1 that choose among versions. Requests with the same one go to the same version of a model.
+#[derive(Default)]
+pub(crate) struct TrafficDraws(AtomicU64);
+
+impl TrafficDraws {
+    pub(crate) fn next(&self) -> f64 {
+        self.0.fetch_add(GOLDEN_STEP, Relaxed) as f64 / u64::MAX as f64
+    }
+}
+
 /// A model's traffic shares. A change of the shares replaces it.
 pub(crate) struct TrafficSplit {
     /// Every served version with its share, from the lowest version to the highest.
     versions: Vec<(Arc<LoadedModelVersion>, f64)>,
-    draws: AtomicU64,
+    draws: TrafficDraws,
     sequences: Arc<SequenceVersions>,
     /// Part of the cache keys of the ensembles that call the model, so that they miss after a change.
     pub(crate) cache_namespace: CacheNamespace,
@@ -31,7 +41,12 @@ pub(crate) struct TrafficSplit {
 /// The version that each recent sequence began on. An id is stored as its hash, since it may be a long text.
 struct SequenceVersions {
     hasher: RandomState,
-    by_id: Mutex<LruCache<u64, i64>>,
+    by_id: Mutex<LruCache<u64, SequenceState>>,
+}
+
+struct SequenceState {
+    version: i64,
+    has_ended: bool,
 }
 
 impl TrafficSplit {
@@ -48,7 +63,7 @@ impl TrafficSplit {
         }
         let empty = || Arc::new(SequenceVersions { hasher: RandomState::new(), by_id: LruCache::unbounded().into() });
         let sequences = earlier.map_or_else(empty, |earlier| Arc::clone(&earlier.sequences));
-        Ok(Self { versions, draws: 0.into(), sequences, cache_namespace: CacheNamespace::unique() })
+        Ok(Self { versions, draws: TrafficDraws::default(), sequences, cache_namespace: CacheNamespace::unique() })
     }
 
     pub(crate) fn shares(&self) -> Vec<TrafficShare> {
@@ -60,9 +75,9 @@ impl TrafficSplit {
         self.with_shares().count() == 1
     }
 
-    /// Chooses the version for the next request.
-    pub(crate) fn draw(&self) -> Arc<LoadedModelVersion> {
-        let fraction = self.draws.fetch_add(GOLDEN_STEP, Relaxed) as f64 / u64::MAX as f64;
+    /// Chooses the version for a request, which may bring its own draw.
+    pub(crate) fn choose(&self, draw: Option<f64>) -> Arc<LoadedModelVersion> {
+        let fraction = draw.unwrap_or_else(|| self.draws.next());
         let mut left = fraction * self.with_shares().map(|(_, share)| share).sum::<f64>();
         let drawn = self.with_shares().find(|(_, share)| {
             left -= share;
@@ -82,13 +97,18 @@ impl TrafficSplit {
         let mut by_id = self.sequences.by_id.lock();
         let mut versions = self.versions.iter().map(|(model, _)| model);
         let continued = match by_id.peek(&key) {
-            _ if context.starts_sequence => None,
-            Some(&version) => versions.find(|model| model.plan().version == version),
+            // A sequence that starts over keeps the slot that it holds, unless its version has lost its share.
+            Some(state) if context.starts_sequence => self
+                .with_shares()
+                .map(|(model, _)| model)
+                .find(|it| !state.has_ended && it.plan().version == state.version),
+            Some(state) => versions.find(|model| model.plan().version == state.version),
+            None if context.starts_sequence => None,
             // The sequence began before the traffic was split, when the highest version had it all.
             None => versions.next_back().filter(|model| model.plan().is_stateful),
         };
         let model = continued.map_or(drawn, Arc::clone);
-        by_id.put(key, model.plan().version);
+        by_id.put(key, SequenceState { version: model.plan().version, has_ended: context.ends_sequence });
         // An ended sequence is forgotten first, but not at once: an ensemble may call the model again for it.
         if context.ends_sequence {
             by_id.demote(&key);

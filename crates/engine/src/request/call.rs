@@ -32,6 +32,8 @@ pub struct CallerContext {
     pub(crate) shares_cancel_token: bool,
     /// Set if the request is, or serves, a part of an ensemble's request.
     pub(crate) pinned_models: Option<PinnedModels>,
+    /// For an ensemble's request, what chooses the version of each step whose traffic is split.
+    pub(crate) traffic_draw: Option<f64>,
 }
 
 impl CallerContext {
@@ -44,6 +46,7 @@ impl CallerContext {
             reservation: None,
             shares_cancel_token: false,
             pinned_models: None,
+            traffic_draw: None,
         }
     }
 
@@ -57,6 +60,7 @@ impl CallerContext {
             cancel_token,
             step_spans: self.step_spans.clone(),
             pinned_models: self.pinned_models.clone(),
+            traffic_draw: self.traffic_draw,
             shares_cancel_token: true,
             ..Self::new(responder)
         }

@@ -39,6 +39,8 @@ pub struct RequestTargetAndOrigin {
     pub model: String,
     /// The model version. With `None`, the model's traffic shares choose, or else it is the highest.
     pub version: Option<String>,
+    /// Set on the requests of one call, so that all of them and their steps go to the same version of each model.
+    pub traffic_draw: Option<f64>,
     /// The protocol that the request arrived by, which is recorded in its trace.
     pub protocol: &'static str,
     /// The `X-Request-Id` of the call that makes the request, if it came over a network.
@@ -154,10 +156,12 @@ impl Engine {
     }
 
     fn find<E: FrontEndRequest>(self: &Arc<Self>, incoming: UndecodedRequest<E>, loads_left: usize) {
-        let RequestTargetAndOrigin { model, version, .. } = &incoming.target;
+        let RequestTargetAndOrigin { model, version, traffic_draw, .. } = &incoming.target;
         let found = match incoming.front_end_request.pinned_models() {
-            Some(pinned) => pinned.find(&self.catalog, model, version.as_deref()).map(|model| (model, None)),
-            None => self.catalog.route(model, version.as_deref()),
+            Some(pinned) => {
+                pinned.find(&self.catalog, model, version.as_deref(), *traffic_draw).map(|model| (model, None))
+            }
+            None => self.catalog.route(model, version.as_deref(), *traffic_draw),
         };
         match found {
             Ok(routed) => match self.reserve_for(&incoming, Arc::clone(&routed.0.plan().name)) {
@@ -242,6 +246,7 @@ impl Engine {
     ) {
         let UndecodedRequest { target, mut front_end_request, arrived, cancel_token, active } = incoming;
         let plan = model.plan();
+        let traffic_draw = target.traffic_draw;
         let mut trace = OpenTrace::begin(self, plan, target, arrived, front_end_request.ensemble_spans());
         // Requests and replies whose order matters must not overtake each other in the offload pool.
         let is_ordered = plan.preserve_ordering || plan.is_stateful;
@@ -296,6 +301,7 @@ impl Engine {
                 reservation: Some(reservation),
                 shares_cancel_token: false,
                 pinned_models,
+                traffic_draw,
             };
             match request {
                 Err(error) if error.code == ErrorCode::Cancelled => {
