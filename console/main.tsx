@@ -27,8 +27,8 @@ function Console() {
       <div role="status" class="offline-slot">
         {goneAt !== undefined && (
           <p class="offline">
-            <strong>The server is not answering.</strong> The figures are from {new Date(goneAt).toLocaleTimeString()},
-            and the console goes on trying.
+            <strong>The server is not answering.</strong> The figures are from{' '}
+            {new Date(goneAt).toLocaleTimeString([], { hourCycle: 'h23' })}, and the console goes on trying.
           </p>
         )}
       </div>

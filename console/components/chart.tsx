@@ -61,7 +61,7 @@ function describePlot(element: HTMLElement, series: Series[], format: ChartProps
   return {
     width: element.clientWidth,
     height: HEIGHT,
-    padding: [8, 8, 0, 0],
+    padding: [10, 18, 0, 0],
     cursor: { y: false, drag: { x: false }, sync: { key: 'model' } },
     legend: { markers: { width: 0, fill: (_, line) => series[line - 1]?.color ?? '' } },
     scales: { y: { range: (_, __, most) => [0, (most || 1) * 1.1] } },

@@ -72,7 +72,7 @@ function RequestDetails({ request: { id, request_id, protocol, arrived_ms, spans
     'X-Request-Id': id,
     'Id in the body': request_id,
     Protocol: protocol,
-    Arrived: new Date(arrived_ms).toLocaleString(),
+    Arrived: new Date(arrived_ms).toLocaleString([], { hourCycle: 'h23' }),
   };
   return (
     <div class="request-details stack">

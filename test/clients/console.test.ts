@@ -200,6 +200,16 @@ test('with keys, each key opens what it opens in the API', async () => {
     .toEqual(Array(4).fill('2'));
 });
 
+test('in lazy mode, an inference key loads a model to try it', async () => {
+  const { url } = await serve(repository(), { modelControlMode: 'lazy', apiKeys: KEYS });
+  const page = await openConsole(url, 'models/digits/try');
+  await page.getByText('This server needs a key').waitFor();
+  await enterKey(page, KEYS.inference[0]);
+  await button(page, 'Load').click();
+  await button(page, 'Run').click();
+  expect(JSON.parse(await card(page, 'The reply').textContent()).model_name).toBe('digits');
+});
+
 test('tensors are edited and run by keyboard alone', async () => {
   const { url, call } = await serve(repository());
   const page = await openConsole(url);

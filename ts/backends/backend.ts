@@ -36,6 +36,8 @@ export interface MemberModelInfo {
   /** The class labels of each output, where it has any. */
   labels: (string[] | undefined)[];
   isStateful: boolean;
+  /** Whether it takes a request of more rows than its `max_batch_size`. */
+  splits: boolean;
   /** Set for a text model. */
   tokens?: PerTokenTensorNames | undefined;
   /** The backend's `paddingInput`. */

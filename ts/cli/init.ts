@@ -88,7 +88,7 @@ export async function init(args: readonly string[]): Promise<number> {
     );
   }
   if ('version' in added) {
-    console.info(describeNewVersion(added.name, added));
+    console.info(describeNewVersion(added));
     return 0;
   }
   const { folder, fixedRows } = added;

@@ -38,7 +38,7 @@ export function readNewVersionShare({ newVersion, traffic }: NewVersionFlags): n
   return newVersion ? (traffic ?? 0) : undefined;
 }
 
-export function describeNewVersion(name: string, { version, shares }: NewVersion): string {
+export function describeNewVersion({ name, version, shares }: NewVersion & { name: string }): string {
   return [
     `added version ${version} to '${name}', whose nereid.traffic is now "${printShares(shares)}"`,
     'a server in poll mode takes it up by itself; in explicit mode, load the model again',

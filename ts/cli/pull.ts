@@ -62,7 +62,7 @@ const FLAGS = [
     "Whether to compare with the model's own library. always installs it if need be.",
   ),
   option('trust-remote-code', 'trustRemoteCode', SWITCH, 'Run the Python code that comes with the model.'),
-  option('force', 'force', SWITCH, 'Replace an entry of the same name, and its members.'),
+  option('force', 'force', SWITCH, 'Replace an entry of the same name, with all its versions and its members.'),
   ...NEW_VERSION_FLAGS,
 ];
 
@@ -109,7 +109,7 @@ export async function pull(args: readonly string[]): Promise<number> {
       `pulled ${commit ? `${id} at ${commit.slice(0, 7)}` : `the folder ${id}`} into ${repository}, as '${name}'`,
     );
     if (entry.original) console.info(`the settings that it lacks are those of its original, ${entry.original}`);
-    if (added) console.info(describeNewVersion(name, added));
+    if (added) console.info(describeNewVersion(added));
     else console.info(`serve it:  nereid --model-repository=${repository}\ncall it:   ${exampleCall(name, entry)}`);
     return 0;
   } catch (error) {

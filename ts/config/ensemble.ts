@@ -3,10 +3,12 @@
 import type { DiagnosticCollector, Location } from '../base/diagnostic.js';
 import { suggest } from '../base/suggest.js';
 import { at, atValue, type ModelConfig, type ModelEnsemblingStep } from './schema.js';
+import { versionModelsOf } from './version-models.js';
 
 /** The names of the models that an ensemble's steps call. Empty for other models. */
-export function membersOf({ ensemble_scheduling }: ModelConfig): string[] {
-  return [...new Set(ensemble_scheduling?.step.map(({ model_name }) => model_name).filter(Boolean))];
+export function membersOf(config: ModelConfig): string[] {
+  const called = config.ensemble_scheduling?.step.map(({ model_name }) => model_name).filter(Boolean) ?? [];
+  return [...new Set([...called, ...versionModelsOf(config).values()])];
 }
 
 /**

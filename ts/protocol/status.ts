@@ -158,6 +158,8 @@ export interface ModelDetails extends ModelSummary {
   diagnostics: DiagnosticWithExcerpt[];
   /** The ensembles that call the model. */
   called_by: string[];
+  /** Whether any request loads it, as in lazy mode. */
+  loads_on_demand: boolean;
   serving: ServingStatus | null;
   access: ViewerAccess;
 }

@@ -1,4 +1,4 @@
-/** Adds a version to models that a repository has, with the traffic share that it starts with. */
+/** Adds a version to a model that a repository has, with the traffic share that it starts with. */
 
 import { lstat, mkdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
@@ -95,21 +95,19 @@ export async function stageConfig(
   await writeFile(join(staging.models, model.name, CONFIG_FILE), text.replaceAll('\n', model.newline));
 }
 
-/** Moves the staged version and config of each model into the repository, all at once. */
+/** Moves a model's staged version and config into the repository, after any `added` models that the version calls. */
 export async function publishVersion(
   staging: StagingArea,
   repository: string,
-  models: readonly ExistingModel[],
+  { name, folder, text }: ExistingModel,
   { version }: NewVersion,
+  added: readonly string[] = [],
 ): Promise<void> {
-  for (const { name, folder, text } of models) {
-    if ((await readExistingModel(repository, name)).text !== text)
-      throw invalid(`the config in ${folder} was edited meanwhile, so nothing was written; try again`);
-  }
-  const names = models.map(({ name }) => name);
-  const configs = names.map((name) => join(name, CONFIG_FILE));
-  // The configs go first, since without its shares a new version would take all the traffic.
-  staging.publish([...configs, ...names.map((name) => join(name, version))], await present(repository, configs));
+  if ((await readExistingModel(repository, name)).text !== text)
+    throw invalid(`the config in ${folder} was edited meanwhile, so nothing was written; try again`);
+  const config = join(name, CONFIG_FILE);
+  // The config goes before the version, which without its shares would take all the traffic.
+  staging.publish([...added, config, join(name, version)], await present(repository, [config]));
 }
 
 function setParameter(text: string, config: ModelConfig, key: string, value: string): string {

@@ -3,7 +3,7 @@ import { modelPath } from '../../../ts/client/http.js';
 import { formatAge } from '../../../ts/protocol/figures.js';
 import type { ModelDetails, RecentRequests } from '../../../ts/protocol/status.js';
 import { useAction } from '../../action.js';
-import { controlModel } from '../../api.js';
+import { call, controlModel } from '../../api.js';
 import { Failure, NoData, StateBadge } from '../../components/basics.js';
 import { usePoll } from '../../poll.js';
 import { MODEL_TABS, type ModelTab, modelLink } from '../../route.js';
@@ -29,6 +29,17 @@ export function ModelPage({ name, tab }: { name: string; tab: ModelTab }) {
           </div>
           <Summary model={model} />
         </div>
+        {access.model_control && !serving && model.loads_on_demand && (
+          // In lazy mode a request for its metadata loads a model, which any key may make.
+          <button
+            type="button"
+            class="primary"
+            aria-disabled={control.isBusy}
+            onClick={() => control.run(() => call(modelPath(name)))}
+          >
+            {control.isBusy ? 'Working…' : 'Load'}
+          </button>
+        )}
         {!access.model_control && (
           <Controls
             model={model}
@@ -42,7 +53,9 @@ export function ModelPage({ name, tab }: { name: string; tab: ModelTab }) {
       {errors.length > 0 && (
         <Diagnostics title={serving ? 'The last reload failed' : 'Why it did not load'} diagnostics={errors} />
       )}
-      {!serving && access.model_control && <p class="muted">You cannot load it from here: {access.model_control}.</p>}
+      {!serving && access.model_control && !model.loads_on_demand && (
+        <p class="muted">You cannot load it from here: {access.model_control}.</p>
+      )}
       {!serving && model.state === 'unloaded' && <p class="card empty">This model is not loaded.</p>}
       {serving && (
         <>

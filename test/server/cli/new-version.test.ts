@@ -104,8 +104,7 @@ describe('pull --new-version', () => {
     const { code, output, root } = await pullBoth(next, '--traffic=50');
     expect(code, output).toBe(0);
     const { call, get } = await serve(root);
-    // A server reloads the members first, and the old ensemble must not reach their new versions meanwhile.
-    expect((await get('/v2/models/mood-tokenizer/status')).traffic).toEqual({ 1: 100, 2: 0 });
+    expect((await get('/v1/models')).models).toEqual(['mood']);
     const scores = {};
     for (let sent = 0; sent < 12; sent++) {
       const { body } = await call('/v2/models/mood/generate', { text: 'good' });
@@ -114,15 +113,35 @@ describe('pull --new-version', () => {
     }
     const sigmoid = (logit: number) => expect.closeTo(1 / (1 + Math.exp(-logit)), 4);
     expect(scores).toEqual({ 1: sigmoid(1), 2: sigmoid(2) });
-    expect(JSON.parse(readFileSync(join(root, 'mood/2/nereid-pull.json'), 'utf8'))).toMatchObject({
+    expect(JSON.parse(readFileSync(join(root, 'mood-v2/nereid-pull.json'), 'utf8'))).toMatchObject({
       format: 1,
       model: 'acme/next',
     });
   });
 
-  test('a model with other labels is refused, since versions share their labels', async () => {
-    const { code, output, root, before } = await pullBoth(classifier(MOOD, { 0: 'glad', 1: 'sad' }));
-    expect({ code, output }).toEqual({ code: 1, output: expect.stringContaining('its labels differ') });
+  test('a version may have other settings, and run each text alone', async () => {
+    const settings = { 'tokenizer_config.json': JSON.stringify({ model_max_length: 4, padding_side: 'left' }) };
+    const { code, output, root } = await pullBoth(
+      classifier(MOOD, { 0: 'cross', 1: 'happy' }, settings),
+      '--traffic=100',
+    );
+    expect(code, output).toBe(0);
+    const { server } = await serve(root);
+    const { outputs, parameters } = await server.infer('mood', {
+      inputs: { text: [...Array(40).fill('bad'), 'good good bad bad bad'] },
+    });
+    expect(outputs.label.data).toEqual([...Array(40).fill('cross'), 'happy']);
+    expect(parameters.truncated_rows).toBe('40');
+  });
+
+  test('a model with other tensors is refused, with both forms', async () => {
+    const { code, output, root, before } = await pullBoth({
+      files: textModel(lookupModel('last_hidden_state', MOOD), { architectures: ['BertModel'] }),
+    });
+    expect({ code, output }).toEqual({
+      code: 1,
+      output: expect.stringMatching(/"embedding".* in place of .*"label"/),
+    });
     expect(contents(root)).toEqual(before);
   });
 });

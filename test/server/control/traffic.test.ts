@@ -126,13 +126,12 @@ describe('nereid.traffic', () => {
     const vectors = (good: number) => lookupModel('embedding', { good: [good, 0] }, { sums: true });
     const { server, url } = await serve({
       ...TASK_MODELS,
-      'tokens/2/tokenizer.json': TASK_MODELS['tokens/1/tokenizer.json'],
-      'tokens/config.pbtxt': `${TASK_MODELS['tokens/config.pbtxt']} version_policy { all {} }`,
-      'counts/2/model.onnx': vectors(2),
-      'counts/config.pbtxt': 'max_batch_size: 4 version_policy { all {} }',
+      'doubles/1/model.onnx': vectors(2),
+      'doubles/config.pbtxt': 'max_batch_size: 4',
+      'next/config.pbtxt': TASK_MODELS['vectors/config.pbtxt'].replace('"counts"', '"doubles"'),
       'vectors/1/': '',
       'vectors/2/': '',
-      'vectors/config.pbtxt': `${TASK_MODELS['vectors/config.pbtxt']} ${traffic('1=50, 2=50')} ${parameter('nereid.step_versions', 'same')}`,
+      'vectors/config.pbtxt': `${TASK_MODELS['vectors/config.pbtxt']} ${traffic('1=50, 2=50')} ${parameter('nereid.version_models', '2=next')}`,
     });
     const client = createClient(url);
     onTestFinished(() => client.close());
@@ -258,7 +257,7 @@ describe('a change of the shares', () => {
     ['m', { shares: { 1: 60, 2: 60 } }, 400, 'add up to 120'],
     ['m', { shares: { 3: 100 } }, 400, 'version 3'],
     ['m', { shares: { 1: '100' } }, 400, 'percentages by version'],
-    ['m', { 1: 100 }, 400, 'percentages by version'],
+    ['m', { 1: 100 }, 400, "'shares' is missing"],
     ['other', { shares: { 1: 100 } }, 404, 'is not loaded'],
   ])('of %s to %j is refused, and changes nothing', async (name, body, status, message) => {
     const { server, call } = await serve(versions(traffic('1=100')), EXPLICIT);

@@ -107,8 +107,16 @@ export const ROUTES: Route[] = [
   post('/v2/repository/models/{model}/unload', 'model-repository', 'Unload a model', ['UnloadRequest'], (c) =>
     c.service.askOwner('unload', c.model, c.body.parameters ?? {}),
   ),
-  post('/v2/repository/models/{model}/traffic', 'model-repository', "Set a model's traffic shares", ['Traffic'], (c) =>
-    c.service.askOwner('setTraffic', c.model, c.body.shares),
+  post(
+    '/v2/repository/models/{model}/traffic',
+    'model-repository',
+    "Set a model's traffic shares",
+    ['Traffic'],
+    (c) => {
+      if (!('shares' in c.body))
+        throw invalid(`'shares' is missing; send a body such as {"shares": {"1": 90, "2": 10}}`);
+      return c.service.askOwner('setTraffic', c.model, c.body.shares);
+    },
   ),
 
   forConsole('/v2/status', "The machine, and every model's state and traffic", serverStatus, 'model-repository'),

@@ -4,6 +4,7 @@ import type { DiagnosticCollector, Location } from '../../base/diagnostic.js';
 import { suggest } from '../../base/suggest.js';
 import { sortSteps } from '../../config/ensemble.js';
 import { at, type ModelConfig, type ModelEnsemblingStep, type TensorConfig } from '../../config/schema.js';
+import { parseVersionModels, VERSION_MODELS, withStepsOf } from '../../config/version-models.js';
 import type { Backend, MemberVersionsLookup, ResolvedMemberStep } from '../backend.js';
 import { maskedTensors, perTokenTensors } from './padding.js';
 import { treatsRowsApart } from './rows.js';
@@ -19,20 +20,14 @@ interface ModelAndTensorConfig {
   tensor: TensorConfig;
 }
 
-/** With `same`, a step that names no version calls the one that has the ensemble's own number. */
-export const STEP_VERSIONS = 'nereid.step_versions';
-
 export const ensemble: Backend = {
   declaresTensors: false,
 
   configure({ engine, parameters, report }) {
-    const stepVersions = parameters.read(STEP_VERSIONS, 'same or latest', (text) =>
-      ['same', 'latest'].find((choice) => choice === text.toLowerCase()),
-    );
+    parameters.read(VERSION_MODELS, 'a model for each version, as in "2=encoder-v2"', parseVersionModels);
     return async ({ config, members, version }) => {
-      const defaultVersion = stepVersions === 'same' ? version : undefined;
-      const steps = sortSteps(config).flatMap(
-        (step) => findMember(config, step, defaultVersion, members, report) ?? [],
+      const steps = sortSteps(withStepsOf(config, version)).flatMap(
+        (step) => findMember(config, step, members, report) ?? [],
       );
       if (!report.failed) checkLinks(config, steps, report);
       if (!report.failed) checkStreams(config, steps, report);
@@ -76,7 +71,6 @@ export const ensemble: Backend = {
 function findMember(
   config: ModelConfig,
   step: ModelEnsemblingStep,
-  defaultVersion: string | undefined,
   members: MemberVersionsLookup,
   report: DiagnosticCollector,
 ): ResolvedStep | undefined {
@@ -87,8 +81,7 @@ function findMember(
     return report.error('missing-member', at(step, 'model_name'), problem, found.fix);
   }
   // A version that is left out reads as 0, and is meant as the latest unless there is such a version.
-  const isLeftOpen = model_version === -1n || (model_version === 0n && !found.has('0'));
-  const version = isLeftOpen ? defaultVersion : `${model_version}`;
+  const version = model_version === -1n || (model_version === 0n && !found.has('0')) ? undefined : `${model_version}`;
   // Traffic shares may send the step to any version. They all have the same tensors, but not the same graph.
   const reachable = [...found].flatMap(([number, member]) => (number === (version ?? number) ? member : []));
   const member = reachable.at(-1);
@@ -114,7 +107,7 @@ function checkLinks(config: ModelConfig, steps: ResolvedStep[], report: Diagnost
   for (const { written, member } of steps) {
     const model = member.config;
     const names = (side: 'input' | 'output') => model[side].map(({ name }) => name);
-    if (model.max_batch_size > 0 && model.max_batch_size < config.max_batch_size) {
+    if (model.max_batch_size > 0 && model.max_batch_size < config.max_batch_size && !member.splits) {
       const problem = `ensemble ${config.name} allows maximum batch size ${config.max_batch_size}, but it contains model ${model.name} which only allows maximum batch size to be ${model.max_batch_size}`;
       report.error(
         'invalid-ensemble',

@@ -13,6 +13,7 @@ export function describeMember(source: ModelPlanInputs, plan: ModelPlan): Member
     config,
     labels,
     isStateful: plan.isStateful,
+    splits: plan.splits,
     tokens: findTokenTensors(source),
     paddingInput: backend.paddingInput,
     hasBuiltInStep: ensemble?.hasBuiltInStep ?? isBuiltInStep,

@@ -1,6 +1,5 @@
 /** Finds where a model's time goes, and says what to change. */
 
-import { shellWord } from '../../base/shell.js';
 import type { ModelConfig } from '../../config/schema.js';
 import { formatDuration } from '../../protocol/figures.js';
 import type { InstanceDevice } from '../../protocol/model-status.js';
@@ -18,6 +17,8 @@ export interface AdviceSubject {
   instances: readonly InstanceDevice[];
   /** Whether the machine has a GPU. */
   hasGpu: boolean;
+  /** The start of a command line on this server's repository. By default it names the model that callers use. */
+  command(subcommand: string, model?: string): string;
 }
 
 type StageTimes = Pick<PeriodStats, 'queue_ms' | 'compute_ms'>;
@@ -72,16 +73,16 @@ function adviseOnWait(subject: AdviceSubject, waitMs: number): string {
     return `Lower its \`max_queue_delay_microseconds\`, which holds a batch for up to ${formatDuration(delayMs)}.`;
   if (CODE_BACKENDS.includes(config.backend))
     return `Raise \`count\` in its \`instance_group\` from ${instances.length}, so that more requests run at once.`;
-  const tune = `Run \`nereid bench ${shellWord(config.name)} --latency-budget=MS\` to find its best batch size and instances.`;
+  const tune = `Run \`${subject.command('bench', config.name)} --latency-budget=MS\` to find its best batch size and instances.`;
   return `It gets more requests than it can run. ${config.backend === 'llama' ? adviseOnCompute(subject) : tune}`;
 }
 
-function adviseOnCompute({ config, instances, hasGpu }: AdviceSubject): string {
+function adviseOnCompute({ config, instances, hasGpu, command }: AdviceSubject): string {
   if (CODE_BACKENDS.includes(config.backend))
     return 'The time is in its own code: profile `execute`, or replace it with a built-in step.';
   if (config.backend === 'llama') return 'Pull it with `--quantization`, or ask for fewer tokens.';
   if (!OPTIMIZED_BACKENDS.includes(config.backend)) return 'Send it smaller inputs, or give it more instances.';
-  const optimize = `Run \`nereid optimize ${shellWord(config.name)}\` to find a faster format or precision`;
+  const optimize = `Run \`${command('optimize')} --input-data=SAMPLES\` to find a faster format or precision`;
   const leavesGpuUnused = hasGpu && instances.every(({ kind }) => kind === 'cpu');
   return `${optimize}${leavesGpuUnused ? ', or give it `KIND_GPU` in its `instance_group`' : ''}.`;
 }

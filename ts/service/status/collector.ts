@@ -47,6 +47,7 @@ export class StatusCollector {
       ...summary,
       diagnostics: [...diagnostics].map((it) => ({ ...it, excerpt: sourceExcerpt(it) ?? null })),
       called_by: registry.callersOf(name).map((caller) => caller.name),
+      loads_on_demand: this.#context.settings.modelControlMode === 'lazy',
       serving: record && summary.state === 'ready' ? await describeServing(record, registry, this.#context) : null,
     };
   }

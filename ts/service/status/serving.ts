@@ -2,10 +2,12 @@
 
 import type { MemberModelInfo } from '../../backends/backend.js';
 import type { ServerContext } from '../../backends/context.js';
+import { repositoryFlag, shellWord } from '../../base/shell.js';
 import { sortSteps } from '../../config/ensemble.js';
 import { printConfig } from '../../config/print.js';
 import type { ModelConfig } from '../../config/schema.js';
 import { withTraffic } from '../../config/traffic.js';
+import { withStepsOf } from '../../config/version-models.js';
 import type { ModelRecord, ModelRegistry } from '../../models/control/registry.js';
 import { deviceName } from '../../models/control/status-table.js';
 import { describeModel, type ModelMetadataAndConfig } from '../../models/plan/description.js';
@@ -24,19 +26,23 @@ export async function describeServing(
   registry: ModelRegistry,
   context: ServerContext,
 ): Promise<ServingStatus> {
-  const { engine, gpus } = context;
+  const { engine, gpus, settings } = context;
   const { name, status } = record;
   const model = describeModel(engine, name);
   const byVersion = status.versions.map((version) => [version, engine.monitoring.activity(name, version)] as const);
   const [busiest = model.version] = byVersion.toSorted(([, a], [, b]) => a.requests - b.requests).at(-1) ?? [];
   const highest = record.versions?.get(model.version);
   const { config, isStateful } = highest as MemberModelInfo;
-  const steps = config.ensemble_scheduling ? listSteps(config, engine.monitoring.stepTimes(name, busiest)) : [];
+  const steps = config.ensemble_scheduling
+    ? listSteps(withStepsOf(config, busiest), engine.monitoring.stepTimes(name, busiest))
+    : [];
   const shares = engine.models.trafficShares(name);
+  const command = (subcommand: string, model = name) =>
+    ['nereid', subcommand, shellWord(model), ...settings.modelRepository.map(repositoryFlag)].join(' ');
   const subject = (member: string): AdviceSubject | undefined => {
     const { versions, status } = registry.get(member) ?? {};
     const { config } = [...(versions?.values() ?? [])].at(-1) ?? {};
-    return config && status && { config, instances: status.instances, hasGpu: gpus.length > 0 };
+    return config && status && { config, instances: status.instances, hasGpu: gpus.length > 0, command };
   };
   const described = {
     task: taskOf(model),

@@ -4,8 +4,9 @@ import { symlink } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import type { ServerContext } from '../../backends/context.js';
 import type { Diagnostic } from '../../base/diagnostic.js';
-import { invalid } from '../../base/errors.js';
+import { invalid, LoadError } from '../../base/errors.js';
 import { list } from '../../base/files.js';
+import { membersOf } from '../../config/ensemble.js';
 import { withStaging } from '../../repository/staging.js';
 import {
   CONFIG_FILE,
@@ -33,6 +34,10 @@ export async function addVersion(
   if (input.length + output.length > 0 || maxBatchSize !== undefined)
     throw invalid("a new version has the model's config; leave out --input, --output and --max-batch-size");
   const model = await readExistingModel(repository, name);
+  if (model.config.ensemble_scheduling)
+    throw invalid(
+      `'${name}' is an ensemble, which has no file; pass the name of one of its steps: ${membersOf(model.config).join(', ')}`,
+    );
   const planned = planNewVersion(model, percent);
   const { main, copies } = await listFiles(file, context);
   const served = model.config.default_model_filename || main;
@@ -46,9 +51,16 @@ export async function addVersion(
     );
     for (const entry of await list(model.folder))
       if (entry !== CONFIG_FILE) await symlink(resolve(model.folder, entry), join(path, entry));
-    const { diagnostics } = await tryLoading({ name, path }, model.folder, context);
+    const { diagnostics } = await tryLoading({ name, path }, model.folder, context).catch((error) => {
+      if (!(error instanceof LoadError)) throw error;
+      const rule = `the versions of '${name}' share its config and its tensors, so leave those as they are`;
+      throw new LoadError(
+        `nothing was written; ${rule}, and add a file that does not fit under another --name`,
+        error.diagnostics,
+      );
+    });
     await stageConfig(staging, model, planned);
-    await publishVersion(staging, repository, [model], planned);
+    await publishVersion(staging, repository, model, planned);
     return { ...planned, name, diagnostics };
   });
 }

@@ -3,7 +3,6 @@
 import { stat } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import type { ServerContext } from '../../backends/context.js';
-import { STEP_VERSIONS } from '../../backends/ensemble/backend.js';
 import { describeFile } from '../../backends/formats.js';
 import { inspectFile, withinFolder } from '../../backends/model-file.js';
 import { DiagnosticCollector } from '../../base/diagnostic.js';
@@ -13,6 +12,7 @@ import { suggest } from '../../base/suggest.js';
 import { modelFileName } from '../../config/platforms.js';
 import type { ModelConfig } from '../../config/schema.js';
 import { TRAFFIC, withTraffic } from '../../config/traffic.js';
+import { versionModelsOf } from '../../config/version-models.js';
 import { listModels } from '../../models/control/startup.js';
 import { readModel } from '../../repository/folder.js';
 import { SOURCE_KINDS, type SourceKind } from './candidates.js';
@@ -79,10 +79,10 @@ export async function findSourceModel(
     };
   };
   const entry = await read(name);
+  const ownModel = versionModelsOf(entry.config).get(entry.version);
+  if (ownModel) throw invalid(`version ${entry.version} of '${name}' is the model '${ownModel}'; optimize that`);
   const steps = new Map(entry.config.ensemble_scheduling?.step.map((step) => [step.model_name, step.model_version]));
-  const pairsVersions = entry.config.parameters.get(STEP_VERSIONS)?.string_value.toLowerCase() === 'same';
-  const versionOf = (written: bigint) => (pairsVersions && written < 1n ? BigInt(entry.version) : written);
-  const members = await Promise.all([...steps].map(([member, version]) => read(member, versionOf(version))));
+  const members = await Promise.all([...steps].map(([member, version]) => read(member, version)));
 
   const examine = async (network: StoredModel) => {
     const path = join(network.folder, network.version, modelFileName(network.config));

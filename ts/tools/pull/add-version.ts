@@ -1,92 +1,74 @@
 /** Publishes a staged entry as a new version of one that was pulled before. */
 
-import { rename } from 'node:fs/promises';
+import { mkdir, rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { STEP_VERSIONS } from '../../backends/ensemble/backend.js';
-import { LABELS_FILE } from '../../backends/steps/labels.js';
 import { invalid } from '../../base/errors.js';
-import { kindOf, readText } from '../../base/files.js';
+import { list } from '../../base/files.js';
 import { printTensor } from '../../config/print.js';
 import type { ModelConfig } from '../../config/schema.js';
-import { TRAFFIC } from '../../config/traffic.js';
+import { VERSION_MODELS, versionModelsOf } from '../../config/version-models.js';
 import { PULL_RECORD_FILE } from '../../repository/layout.js';
 import type { StagingArea } from '../../repository/staging.js';
-import {
-  type ExistingModel,
-  type NewVersion,
-  planNewVersion,
-  publishVersion,
-  readExistingModel,
-  stageConfig,
-} from '../new-version.js';
+import { type ExistingModel, type NewVersion, publishVersion, readExistingModel, stageConfig } from '../new-version.js';
 
-const FIX = 'pass another --name to serve it beside the old one, or --force to replace that';
-
+/** The model that a pull adds a version to. */
 export interface VersionTarget {
-  repository: string;
-  name: string;
-  /** The members that the earlier pull wrote. */
-  earlier: readonly string[];
-  percent: number;
+  existing: ExistingModel;
+  planned: NewVersion;
 }
 
-/** Each member gets the version too, and the ensemble's version N calls version N of each. */
+/** The name to pull under. A pipeline's new version is an entry of its own, since its steps need their own configs. */
+export function stagedName({ existing: { name, config }, planned }: VersionTarget): string {
+  return config.ensemble_scheduling ? `${name}-v${planned.version}` : name;
+}
+
+/** `members` are those of the staged entry. */
 export async function addPulledVersion(
   staging: StagingArea,
+  repository: string,
   members: readonly string[],
-  { repository, name, earlier, percent }: VersionTarget,
-): Promise<NewVersion> {
-  if (members.join() !== earlier.join()) {
-    const [now, before] = [members, earlier].map((list) => list.join(', ') || 'none');
-    throw invalid(`it cannot be a version of '${name}', whose steps are ${before}, and not ${now}; ${FIX}`);
+  target: VersionTarget,
+): Promise<void> {
+  const { existing, planned } = target;
+  const staged = await readExistingModel(staging.models, stagedName(target));
+  const isPipeline = Boolean(existing.config.ensemble_scheduling);
+  const difference = await (isPipeline ? comparePipelines(existing, staged) : compareLanguageModels(existing, staged));
+  if (difference)
+    throw invalid(
+      `it cannot be a version of '${existing.name}', since ${difference}; to serve it beside that, pass another --name instead of --new-version`,
+    );
+  const folder = join(staging.models, existing.name, planned.version);
+  if (!isPipeline) {
+    await rename(join(staged.folder, '1'), folder);
+    await rename(join(staged.folder, PULL_RECORD_FILE), join(folder, PULL_RECORD_FILE));
+    await stageConfig(staging, existing, planned);
+    return publishVersion(staging, repository, existing, planned);
   }
-  const entry = await readExistingModel(repository, name);
-  const planned = planNewVersion(entry, percent);
-  const models = await Promise.all([...members, name].map((each) => readExistingModel(repository, each)));
-  for (const model of models) {
-    const each = model.name;
-    if (model.versions.join() !== entry.versions.join())
-      throw invalid(`'${each}' and '${name}' have different versions, so a new one cannot be paired; ${FIX}`);
-    const staged = await readExistingModel(staging.models, each);
-    const difference = await findDifference(model, staged);
-    if (difference)
-      throw invalid(`it cannot be a version of '${name}', since versions share a config, and ${difference}; ${FIX}`);
-    await rename(join(staged.folder, '1'), join(staged.folder, planned.version));
-    // Members reload before their ensemble, and until then the old ensemble's steps follow the members' own shares.
-    if (each !== name) await stageConfig(staging, model, planNewVersion(entry, 0));
-    else await stageConfig(staging, model, planned, members.length > 0 ? { [STEP_VERSIONS]: 'same' } : {});
-  }
-  const folder = join(staging.models, name);
-  await rename(join(folder, PULL_RECORD_FILE), join(folder, planned.version, PULL_RECORD_FILE));
-  await publishVersion(staging, repository, models, planned);
-  return planned;
+  await mkdir(folder, { recursive: true });
+  await writeFile(join(folder, '.gitkeep'), '');
+  const models = [...versionModelsOf(existing.config), [planned.version, staged.name]];
+  await stageConfig(staging, existing, planned, { [VERSION_MODELS]: models.map((pair) => pair.join('=')).join(', ') });
+  return publishVersion(staging, repository, existing, planned, [...members, staged.name]);
 }
 
-/** What the staged model needs that the existing one does not have, or the reverse. Tuning, such as instances, may differ. */
-async function findDifference(model: ExistingModel, staged: ExistingModel): Promise<string | undefined> {
-  const [before, now] = [model, staged].map(({ config }) => describeBehaviour(config, staged.text !== ''));
-  const added = now?.find((line) => !before?.includes(line));
-  if (added) return `'${model.name}' lacks \`${added}\``;
-  const lost = before?.find((line) => !now?.includes(line));
-  if (lost) return `'${model.name}' has \`${lost}\``;
-  return (await readLabels(model)) === (await readLabels(staged)) ? undefined : 'its labels differ';
-}
-
-/** A model that is pulled with no config depends only on its file's name. */
-function describeBehaviour(config: ModelConfig, isPulledWithConfig: boolean): string[] {
-  const file = config.default_model_filename ? [`default_model_filename: ${config.default_model_filename}`] : [];
-  if (!isPulledWithConfig) return file;
-  const parameters = [...config.parameters].filter(([key]) => key !== TRAFFIC && key !== STEP_VERSIONS);
-  return [
-    ...file,
-    `backend: ${config.backend || config.platform}`,
-    ...config.input.map((tensor) => printTensor('input', tensor)),
-    ...config.output.map((tensor) => printTensor('output', tensor)),
-    ...parameters.map(([key, { string_value }]) => `${key}: ${string_value}`),
+function comparePipelines(existing: ExistingModel, staged: ExistingModel): string | undefined {
+  const describe = ({ input, output }: ModelConfig) => [
+    ...input.map((tensor) => printTensor('input', tensor)),
+    ...output.map((tensor) => printTensor('output', tensor)),
   ];
+  const [before, now] = [describe(existing.config), describe(staged.config)];
+  const only = (own: string[], other: string[]) => own.filter((line) => !other.includes(line)).join(' ') || 'nothing';
+  if (before.join() === now.join()) return undefined;
+  return `callers expect the same tensors: it has ${only(now, before)} in place of ${only(before, now)}`;
 }
 
-async function readLabels({ folder }: ExistingModel): Promise<string | undefined> {
-  const file = join(folder, LABELS_FILE);
-  return (await kindOf(file)) === 'file' ? (await readText(file)).replaceAll('\r', '').trimEnd() : undefined;
+/** All language models have the same tensors. Only a load could compare those of any other single model. */
+async function compareLanguageModels(existing: ExistingModel, staged: ExistingModel): Promise<string | undefined> {
+  const ggufFiles = async ({ folder, versions }: ExistingModel) =>
+    (await list(join(folder, String(versions.at(-1))))).filter((file) => file.endsWith('.gguf'));
+  const [before = [], now = []] = await Promise.all([existing, staged].map(ggufFiles));
+  if (before.length === 0 || now.length === 0)
+    return 'pull adds versions to pipelines and language models, each of its own kind, and `nereid init` to other models';
+  const [wanted, given] = [existing, staged].map(({ config }) => config.default_model_filename || 'model.gguf');
+  return wanted === given ? undefined : `versions share a config, and its file is ${given}, not ${wanted}`;
 }

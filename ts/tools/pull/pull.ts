@@ -4,8 +4,8 @@ import { join } from 'node:path';
 import { invalid, NereidError } from '../../base/errors.js';
 import { kindOf } from '../../base/files.js';
 import { present, type StagingArea, withStaging } from '../../repository/staging.js';
-import { type NewVersion, readExistingModel } from '../new-version.js';
-import { addPulledVersion } from './add-version.js';
+import { type NewVersion, planNewVersion, readExistingModel } from '../new-version.js';
+import { addPulledVersion, stagedName, type VersionTarget } from './add-version.js';
 import type { Comparison } from './comparison.js';
 import { type PulledModelSummary, writeEntry } from './entry.js';
 import { isLanguageModel, type LanguageModelSummary, stageLanguageModel } from './language-model.js';
@@ -38,7 +38,17 @@ export interface PullResult extends PulledModelSummary {
   comparison: Comparison | { skipped: string };
   languageModel?: LanguageModelSummary;
   /** Set if the model was added as a version. */
-  added?: NewVersion | undefined;
+  added?: (NewVersion & { name: string }) | undefined;
+}
+
+/** Where a pull goes in the repository. */
+interface Destination {
+  /** The name that the entry is staged under. */
+  name: string;
+  /** The members that an earlier pull of that name wrote. */
+  earlier: string[];
+  /** Set if the entry becomes a version of a model that is there. */
+  target?: VersionTarget;
 }
 
 /** The words in the names of ONNX files that have less precision than their weights. */
@@ -46,17 +56,14 @@ const LOSSY_FILE = /quant|int[48]|q[48]|fp16|bnb4|_O4/i;
 
 export async function pullModel(options: PullOptions): Promise<PullResult> {
   const location = await locateModel(options.model);
-  const { repository, name = location.defaultName } = options;
-  if (!/^\w[\w.-]*$/.test(name)) throw invalid(`--name takes letters, digits, '_', '-' and '.', got '${name}'`);
+  const { repository, name: asked = location.defaultName } = options;
+  if (!/^\w[\w.-]*$/.test(asked)) throw invalid(`--name takes letters, digits, '_', '-' and '.', got '${asked}'`);
   if (options.export && options.file) throw invalid('--export makes an ONNX file, and --file names one; pass only one');
   if (location.file && (options.export || options.file))
     throw invalid(`${options.model} is a model file already; leave out --export and --file, or name its folder`);
   if ((await kindOf(repository)) === 'file')
     throw invalid(`${repository} is a file; --model-repository takes a folder`);
-  if (options.newVersionShare === undefined) await findReplaced(options, [name]);
-  else if (options.force) throw invalid('--force replaces an entry, and --new-version adds to it; pass only one');
-  else await readExistingModel(repository, name);
-  const earlier = await readMembers(repository, name);
+  const destination = await findDestination(asked, options);
 
   const sources = new Sources(location, options);
   let result: PullResult | undefined;
@@ -68,9 +75,7 @@ export async function pullModel(options: PullOptions): Promise<PullResult> {
       quantization: options.quantization ?? location.quantization,
     };
     if (await isLanguageModel(source, choices)) {
-      result = await withStaging(repository, (staging) =>
-        addLanguageModel(choices, source, staging, { name, earlier }),
-      );
+      result = await withStaging(repository, (staging) => addLanguageModel(choices, source, staging, destination));
       return result;
     }
     if (choices.quantization)
@@ -79,7 +84,7 @@ export async function pullModel(options: PullOptions): Promise<PullResult> {
       );
     const examine = (asked: SurveyOptions) => surveyModel(source, (id) => sources.openOriginal(id), asked);
     const add = (survey: Survey) =>
-      withStaging(repository, (staging) => addEntry(choices, survey, staging, { name, earlier }));
+      withStaging(repository, (staging) => addEntry(choices, survey, staging, destination));
     const survey = await examine(choices);
     result = await add(survey).catch(async (error) => {
       // Only the ONNX file itself shows whether it has the model's Dense layers.
@@ -94,26 +99,46 @@ export async function pullModel(options: PullOptions): Promise<PullResult> {
   }
 }
 
+async function findDestination(name: string, options: PullOptions): Promise<Destination> {
+  const { repository, newVersionShare: percent, force } = options;
+  if (percent === undefined) {
+    await findReplaced(options, [name]);
+    return { name, earlier: await readMembers(repository, name) };
+  }
+  if (force)
+    throw invalid('--force replaces an entry with all its versions, and --new-version adds one; pass only one');
+  const existing = await readExistingModel(repository, name);
+  const target = { existing, planned: planNewVersion(existing, percent) };
+  const [taken] = (await present(repository, [stagedName(target)])).filter((staged) => staged !== name);
+  if (taken)
+    throw new NereidError(
+      'ALREADY_EXISTS',
+      `the new version needs the name '${taken}'; move ${join(repository, taken)}`,
+    );
+  return { name: stagedName(target), earlier: [], target };
+}
+
 async function addLanguageModel(
   options: PullOptions,
   source: ModelSource,
   staging: StagingArea,
-  { name, earlier }: { name: string; earlier: string[] },
+  destination: Destination,
 ): Promise<PullResult> {
+  const { name } = destination;
   const languageModel = await stageLanguageModel(source, name, staging, options);
-  const added = await publish(options, staging, [], { name, earlier });
+  const added = await publish(options, staging, [], destination);
   const comparison = { skipped: 'pull only checks that a language model generates' };
   return { name, id: source.id, commit: source.commit, members: [], comparison, languageModel, added };
 }
 
-/** `earlier` are the members that an earlier pull of this name wrote. */
 async function addEntry(
   options: PullOptions,
   survey: Survey,
   staging: StagingArea,
-  { name, earlier }: { name: string; earlier: string[] },
+  destination: Destination,
 ): Promise<PullResult> {
   const { repository, warn } = options;
+  const { name, earlier } = destination;
   const { id, source } = survey;
   const exported = join(staging.work, 'export');
   const reference = await obtainReference(survey, options, { work: staging.work, exported });
@@ -134,7 +159,7 @@ async function addEntry(
   options.step(answers ? `comparing the pipeline with ${answers.library}` : 'loading the pipeline');
   const compared = await verifyEntry({ ...target, model: id, reference: answers, warn }, entry);
   if (compared?.mismatch) judgeMismatch(survey, compared, options);
-  const added = await publish(options, staging, entry.members, { name, earlier });
+  const added = await publish(options, staging, entry.members, destination);
   return { ...entry, name, id, commit: source.commit, comparison: compared ?? { skipped: skipped ?? '' }, added };
 }
 
@@ -143,11 +168,14 @@ async function publish(
   options: PullOptions,
   staging: StagingArea,
   members: readonly string[],
-  { name, earlier }: { name: string; earlier: string[] },
-): Promise<NewVersion | undefined> {
-  const { repository, newVersionShare: percent, signal } = options;
-  signal.throwIfAborted();
-  if (percent !== undefined) return addPulledVersion(staging, members, { repository, name, earlier, percent });
+  destination: Destination,
+): Promise<PullResult['added']> {
+  const { name, earlier, target } = destination;
+  options.signal.throwIfAborted();
+  if (target) {
+    await addPulledVersion(staging, options.repository, members, target);
+    return { ...target.planned, name: target.existing.name };
+  }
   // The ensemble goes last, so that a server which is watching never finds it without its members.
   staging.publish([...members, name], await findReplaced(options, [name, ...earlier]));
   return undefined;
