@@ -3,6 +3,7 @@
 import type { BodyDecompressor } from './addon.js';
 import { addon, addonFunction } from './loader.js';
 
+export const commonHeaders = addonFunction('commonHeaders');
 export const parseHead = addonFunction('parseHead');
 export const readEnvelope = addonFunction('readEnvelope');
 export const legacyStatus = addonFunction('legacyStatus');

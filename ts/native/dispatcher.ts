@@ -34,7 +34,7 @@ export type PromisifiedMethods<Methods> = {
     : never;
 };
 
-/** The kinds of delivery that `EngineHandle.drain` gives, besides 0 for a final value. */
+/** The kinds of delivery that `EngineHandle.drain` gives. A final value has none. */
 const FAILURE = 1;
 const PART = 2;
 
@@ -144,7 +144,7 @@ export class EngineCallDispatcher {
     const results = this.handle.drain();
     for (let index = 0; index < results.length; index += 3) {
       try {
-        this.#deliver(results[index] as number, results[index + 1] as number, results[index + 2]);
+        this.#deliver(results[index] as number, results[index + 1] as number | undefined, results[index + 2]);
       } catch (error) {
         // The owner's logger or middleware threw. It is theirs to see, but must not cost the other results.
         queueMicrotask(() => {
@@ -155,7 +155,7 @@ export class EngineCallDispatcher {
     this.#checkIdle();
   }
 
-  #deliver(ticket: number, kind: number, value: unknown): void {
+  #deliver(ticket: number, kind: number | undefined, value: unknown): void {
     if (kind === PART) {
       (this.#pending.get(ticket)?.onPart ?? releaseUnwanted)(value as never);
       return;

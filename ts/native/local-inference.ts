@@ -12,7 +12,7 @@ import {
 } from '../protocol/request.js';
 import { type EmitFn, eagerStream, isEmpty } from '../protocol/stream.js';
 import type { CallOptions, InferResponse, TensorMetadata } from '../protocol/types.js';
-import type { TensorResponse } from './addon.js';
+import type { AnswerTiming, TensorResponse } from './addon.js';
 import type { Engine } from './engine.js';
 import { fromNativeResponse } from './response.js';
 
@@ -20,13 +20,6 @@ import { fromNativeResponse } from './response.js';
 interface StreamTarget {
   emit: EmitFn<InferResponse>;
   left: AbortSignal;
-}
-
-/** Which version answered a request, and how long the request had waited and run by then. */
-export interface AnswerTiming {
-  modelVersion?: string | undefined;
-  queueMs: number;
-  computeMs: number;
 }
 
 /** An HTTP call that makes inference requests of its own, as one for embeddings does. */

@@ -8,6 +8,7 @@ export type MonitoringCalls = ReturnType<typeof monitoringCalls>;
 
 export function monitoringCalls(dispatcher: EngineCallDispatcher) {
   const json = dispatcher.syncMethods('statistics', 'nextStatistics', 'activity', 'activityHistory', 'stepTimes');
+  const requestLogFlag = dispatcher.handle.requestLogFlag();
   return {
     ...dispatcher.asyncMethods('listGpus', 'readGpu'),
     ...dispatcher.syncMethods(
@@ -22,10 +23,11 @@ export function monitoringCalls(dispatcher: EngineCallDispatcher) {
       'setTraceSampling',
       'recentRequests',
       'reportRefusal',
-      'logsRequests',
       'switchRequestLog',
       'logHttpCall',
     ),
+
+    logsRequests: (): boolean => requestLogFlag[0] === 1,
 
     /** The recent traffic of one version of a model, or of all together. */
     activity: (name: string, version?: string): Activity => JSON.parse(json.activity(name, version)),

@@ -5,6 +5,7 @@ import type {
   EncodedRequestOptions,
   Failure,
   IncomingBody,
+  PackedReply,
   TensorRequest,
   TensorResponse,
 } from './addon.js';
@@ -55,8 +56,9 @@ export function requestCalls(dispatcher: EngineCallDispatcher) {
       onEnd: ErrorFirstCallback<EncodedReply>,
       onPart?: (part: EncodedReply) => void,
     ): RequestId {
-      const { model, dialect, callId } = to;
-      // The addon reads an object's properties slowly, and most requests have no option.
+      const { model, callId } = to;
+      // The addon reads strings and properties slowly, so the usual dialect and absent options are not passed.
+      const dialect = to.dialect === 'infer' ? undefined : to.dialect;
       const options =
         (to.version ?? to.traceparent ?? to.session ?? to.headers ?? to.legacy) === undefined ? undefined : to;
       const ticket =
@@ -65,7 +67,11 @@ export function requestCalls(dispatcher: EngineCallDispatcher) {
           : handle.submitBody(model, dialect, callId, options, body);
       if (unflushed++ === 0) setImmediate(flush);
       else if (unflushed % MAX_UNFLUSHED === 0) handle.flush();
-      dispatcher.expect(ticket, onEnd, onPart);
+      dispatcher.expect(
+        ticket,
+        (error, reply) => onEnd(error, unpack(reply)),
+        onPart && ((part) => onPart(unpack(part))),
+      );
       return ticket;
     },
 
@@ -96,6 +102,12 @@ export function requestCalls(dispatcher: EngineCallDispatcher) {
       dispatcher.cancel(request);
     },
   };
+}
+
+function unpack(reply: PackedReply): EncodedReply {
+  if (typeof reply !== 'string') return reply;
+  const end = reply.lastIndexOf('\n');
+  return { body: reply.slice(0, end), serverTiming: reply.slice(end + 1) };
 }
 
 /** Makes a buffer in Rust's memory for a request body that arrives in chunks. */

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use bytes::Bytes;
+use compact_str::CompactString;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use nereid_engine::{RequestLog, RequestLogEntry, RequestTargetAndOrigin};
@@ -18,7 +20,7 @@ const MAX_ID_BYTES: usize = 200;
 /// A call's id and trace context, which each of its inference requests takes on.
 #[derive(Clone)]
 pub(crate) struct CallOrigin {
-    id: String,
+    id: CompactString,
     traceparent: Option<String>,
     tracestate: Option<String>,
 }
@@ -48,12 +50,12 @@ pub(crate) struct CallRecord {
 
 impl CallRecord {
     pub(crate) fn begin(headers: &HeaderMap) -> Self {
-        let text = |name: HeaderName| Some(String::from(headers.get(name)?.to_str().ok()?));
+        let text = |name: HeaderName| headers.get(name)?.to_str().ok();
         let sent = text(REQUEST_ID).filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()));
         let origin = CallOrigin {
-            id: sent.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..))),
-            traceparent: text(const { HeaderName::from_static("traceparent") }),
-            tracestate: text(const { HeaderName::from_static("tracestate") }),
+            id: sent.map_or_else(random_id, CompactString::from),
+            traceparent: text(const { HeaderName::from_static("traceparent") }).map(String::from),
+            tracestate: text(const { HeaderName::from_static("tracestate") }).map(String::from),
         };
         Self { origin, arrived: Instant::now(), is_submitted: false, stages: None }
     }
@@ -75,16 +77,24 @@ impl CallRecord {
     }
 
     pub(crate) fn add_headers(self, headers: &mut HeaderMap) {
-        let timing = self.stages.map(|QueueAndCompute { queue, compute }| {
-            let [queue, compute] = [queue, compute].map(|time| time.as_micros() as u64);
-            let [queue_ms, compute_ms] = [queue / 1000, compute / 1000];
-            format!("queue;dur={queue_ms}.{:03}, compute;dur={compute_ms}.{:03}", queue % 1000, compute % 1000)
-        });
-        for (name, text) in [(REQUEST_ID, Some(self.origin.id)), (SERVER_TIMING, timing)] {
-            let Some(Ok(mut value)) = text.map(HeaderValue::try_from) else { continue };
+        let mut add = |name, text: Vec<u8>| {
+            let mut value = HeaderValue::from_maybe_shared(Bytes::from(text)).expect("both values are printable ASCII");
             // No value comes twice, so it must not push the useful entries out of HPACK's table.
             value.set_sensitive(true);
             headers.insert(name, value);
+        };
+        add(REQUEST_ID, self.origin.id.as_bytes().into());
+        if let Some(stages) = self.stages {
+            let mut text = Vec::with_capacity(QueueAndCompute::HEADER_BYTES);
+            stages.write_header(&mut text);
+            add(SERVER_TIMING, text);
         }
     }
+}
+
+/// Makes 16 hexadecimal digits. `format!` would be a measurable part of a small call.
+fn random_id() -> CompactString {
+    let bits = fastrand::u64(..);
+    let digits: [u8; 16] = std::array::from_fn(|index| b"0123456789abcdef"[(bits >> (4 * index)) as usize % 16]);
+    CompactString::from_utf8(digits).expect("digits are ASCII")
 }

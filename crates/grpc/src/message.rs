@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::mem;
 
 use nereid_status::{Error, Result};
 use nereid_tensor::{Bytes, DataType, Shape, Tensor, push_string};
@@ -31,9 +32,9 @@ pub(crate) fn decode(message: ModelInferRequest) -> Result<Request> {
         _ => Ok(()),
     })?;
     let mut raw = Some(message.raw_input_contents.into_iter()).filter(|raw| raw.len() > 0);
-    for input in message.inputs {
-        let name = input.name.clone();
-        add_input(&mut request, input, raw.as_mut()).map_err(|error| error.about(format!("input '{name:.200}'")))?;
+    for mut input in message.inputs {
+        let added = add_input(&mut request, &mut input, raw.as_mut());
+        added.map_err(|error| error.about(format!("input '{:.200}'", input.name)))?;
     }
     if let Some(surplus) = raw.map(|raw| raw.len()).filter(|&surplus| surplus > 0) {
         return Err(Error::invalid(format!("raw_input_contents has {surplus} more entries than there are inputs")));
@@ -42,17 +43,18 @@ pub(crate) fn decode(message: ModelInferRequest) -> Result<Request> {
     Ok(request)
 }
 
+/// Moves an input into `request`. One that is refused keeps its name.
 fn add_input(
     request: &mut Request,
-    InferInputTensor { name, datatype, shape, parameters, contents }: InferInputTensor,
+    InferInputTensor { name, datatype, shape, parameters, contents }: &mut InferInputTensor,
     raw: Option<&mut impl Iterator<Item = Bytes>>,
 ) -> Result<()> {
     let datatype = datatype.parse()?;
-    let shape = decode_shape(&shape)?;
-    let contents = contents.filter(|contents| *contents != InferTensorContents::default());
-    let tensor = match (read_shared_memory(parameters, |_, _| Ok(()))?, raw, contents) {
+    let shape = decode_shape(shape)?;
+    let contents = contents.take().filter(|contents| *contents != InferTensorContents::default());
+    let tensor = match (read_shared_memory(mem::take(parameters), |_, _| Ok(()))?, raw, contents) {
         (Some(window), _, None) => {
-            request.shared_inputs.push(SharedMemoryInput { name, datatype, shape, window });
+            request.shared_inputs.push(SharedMemoryInput { name: mem::take(name), datatype, shape, window });
             return Ok(());
         }
         (None, Some(raw), None) => {
@@ -63,7 +65,7 @@ fn add_input(
         (Some(_), ..) => return Err(Error::invalid("has both its own data and 'shared_memory_region'; send one")),
         (None, ..) => return Err(Error::invalid("has 'contents', but the request uses raw_input_contents; use one")),
     };
-    request.inputs.push((name, tensor));
+    request.inputs.push((mem::take(name), tensor));
     Ok(())
 }
 
@@ -211,7 +213,7 @@ pub(crate) fn encode(response: Response, shared: &[String]) -> ModelInferRespons
     };
     let (outputs, raw_output_contents) = response.outputs.iter().map(|(name, tensor)| convert((name, tensor))).unzip();
     ModelInferResponse {
-        model_name: response.model_name.to_string(),
+        model_name: String::from(&*response.model_name),
         model_version: response.model_version.to_string(),
         outputs,
         raw_output_contents,

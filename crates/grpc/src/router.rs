@@ -1,12 +1,12 @@
 //! Routes each call to its method, after the access checks and under the caller's deadline.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use futures_util::FutureExt;
 use h2::RecvStream;
 use http::request::Parts;
@@ -249,7 +249,7 @@ impl Router {
 }
 
 fn routes(options: &Options) -> Result<HashMap<String, Route>, Box<dyn std::error::Error>> {
-    let mut routes = HashMap::new();
+    let mut routes = HashMap::default();
     let mut add = |service: &str, method: &str, handler| {
         let layout = MessageLayout::of_large_method(method);
         let message_bytes = options.max_message_bytes.min(layout.map_or(SMALL_MESSAGE_BYTES, |_| usize::MAX));

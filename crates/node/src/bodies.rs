@@ -21,7 +21,7 @@ use crate::engine::EngineWithSharedState;
 use crate::failure::thrown;
 use crate::handle::EngineHandle;
 use crate::legacy::LegacyRequestHeaders;
-use crate::replies::EncodedReply;
+use crate::replies::{AnswerTiming, PackedReply, pack};
 use crate::ticket::{AsyncCallTicket, TicketResultSender};
 
 /// A request body that is arriving in chunks, each of which is copied as it is appended.
@@ -165,20 +165,21 @@ impl EngineHandle {
         self.engine().map_or(0, |engine| engine.waiting_for(&model)) as f64
     }
 
-    /// Submits a request, taking the body's contents. Its model may not be woken until `flush`.
+    /// Submits a request, taking the body's contents. Its model may not be woken until `flush`. The default
+    /// `dialect` is `infer`.
     #[napi(catch_unwind)]
     pub fn submit_body(
         &mut self,
         model: String,
-        dialect: String,
+        dialect: Option<String>,
         call_id: String,
         options: Option<EncodedRequestOptions>,
         body: &mut IncomingBody,
-    ) -> AsyncCallTicket<EncodedReply, EncodedReply> {
+    ) -> AsyncCallTicket<PackedReply, PackedReply> {
         let EncodedRequestOptions { version, traceparent, tracestate, session, headers, legacy } =
             options.unwrap_or_default();
         let body = body.0.take();
-        let dialect = BodyFormat::named(&dialect);
+        let dialect = dialect.as_deref().map_or(BodyFormat::Infer, BodyFormat::named);
         let mut wakeups = mem::take(&mut self.wakeups);
         let start = |engine: &Arc<EngineWithSharedState>, reply| {
             let target = RequestTargetAndOrigin {
@@ -186,7 +187,7 @@ impl EngineHandle {
                 version,
                 traffic_draw: None,
                 protocol: dialect.protocol(),
-                call_id,
+                call_id: call_id.into(),
                 traceparent,
                 tracestate,
             };
@@ -211,12 +212,12 @@ impl EngineHandle {
     pub fn submit_bytes(
         &mut self,
         model: String,
-        dialect: String,
+        dialect: Option<String>,
         call_id: String,
         options: Option<EncodedRequestOptions>,
         bytes: &[u8],
         json_length: Option<f64>,
-    ) -> AsyncCallTicket<EncodedReply, EncodedReply> {
+    ) -> AsyncCallTicket<PackedReply, PackedReply> {
         let mut body = IncomingBody::new(bytes.len() as f64, json_length);
         body.append(bytes);
         self.submit_body(model, dialect, call_id, options, &mut body)
@@ -240,7 +241,7 @@ struct BodyRequestAdapter {
     encoder: Option<ResponseEncoder>,
     /// Set if the model is decoupled and the dialect takes only one response.
     single: Option<Arc<Mutex<SingleResponseCollector>>>,
-    reply: TicketResultSender<EncodedReply, EncodedReply>,
+    reply: TicketResultSender<PackedReply, PackedReply>,
 }
 
 impl FrontEndRequest for BodyRequestAdapter {
@@ -295,14 +296,13 @@ impl FrontEndRequest for BodyRequestAdapter {
 }
 
 /// Encodes a response. A large one reserves response budget for its JSON first, and holds it until it is released.
-fn encode(encoder: &ResponseEncoder, response: &Response, shared: &EngineShared) -> Result<EncodedReply> {
+fn encode(encoder: &ResponseEncoder, response: &Response, shared: &EngineShared) -> Result<PackedReply> {
     let budget = &shared.responses;
     let is_large = response.byte_size() >= MIN_COUNTED_RESPONSE_BYTES;
     let _reservation = is_large.then(|| budget.reserve(encoder.estimate_json_bytes(response))).transpose()?;
     let share = |json: Vec<u8>| budget.count(json.len()).attach(json.into());
-    let needs_version = shared.request_log.is_on() || !encoder.names_version();
-    Ok(EncodedReply {
-        model_version: needs_version.then(|| response.model_version.to_string()),
-        ..EncodedReply::new(encoder.encode(response)?, response.queue_and_compute(), share)
-    })
+    let stages = response.queue_and_compute();
+    let needs_answer = shared.request_log.is_on() || !encoder.names_version();
+    let answer = needs_answer.then(|| AnswerTiming::new(response.model_version, stages));
+    Ok(pack(encoder.encode(response)?, stages, answer, None, share))
 }

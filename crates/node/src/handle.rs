@@ -1,10 +1,11 @@
 //! One JavaScript thread's access to an engine. The other modules add its methods for requests, loading and monitoring.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use foldhash::HashMap;
 use napi::Env;
 use napi::bindgen_prelude::{Array, Function};
 use napi_derive::napi;
@@ -61,8 +62,8 @@ impl EngineHandle {
         Ok(Self::new(EngineWithSharedState::find(engine_id), JsResultQueue::new(wake)?))
     }
 
-    /// Takes the waiting results, as a flat list of triples: a ticket, a kind and a value. The kind is 0 for a final
-    /// value, 1 for a `Failure` and 2 for a streamed part.
+    /// Takes the waiting results, as a flat list of triples: a ticket, a kind and a value. The kind is absent for a
+    /// final value, 1 for a `Failure` and 2 for a streamed part.
     #[napi(catch_unwind, ts_return_type = "unknown[]")]
     pub fn drain<'env>(&mut self, env: &'env Env) -> napi::Result<Array<'env>> {
         let deliveries = self.outbox.take();
@@ -74,7 +75,9 @@ impl EngineHandle {
                 kind = DeliveryKind::Failure;
                 flat.set(at + 2, Failure::from(Error::internal(error.reason.clone())))?;
             }
-            flat.set(at + 1, kind as u32)?;
+            if kind != DeliveryKind::Result {
+                flat.set(at + 1, kind as u32)?;
+            }
             match (kind, receipt) {
                 (DeliveryKind::Part, Some(receipt)) if self.calls.contains_key(&ticket) => {
                     self.receipts.entry(ticket).or_default().push_back(receipt);

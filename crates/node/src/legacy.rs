@@ -10,7 +10,7 @@ use nereid_wire::EncodedResponse;
 
 use crate::failure::{Failure, thrown};
 use crate::handle::EngineHandle;
-use crate::replies::EncodedReply;
+use crate::replies::{AnswerTiming, PackedReply, pack};
 use crate::ticket::{AsyncCallTicket, TicketResultSender};
 use crate::values::BytesCopiedToJs;
 
@@ -31,12 +31,11 @@ impl LegacyRequestHeaders {
     pub(crate) fn exchange(
         self,
         body: Bytes,
-        reply: TicketResultSender<EncodedReply, EncodedReply>,
+        reply: TicketResultSender<PackedReply, PackedReply>,
     ) -> Result<impl FrontEndRequest> {
-        let encode = |LegacyHttpInferReply { header, body, model_version, stages }| EncodedReply {
-            legacy_header: Some(header),
-            model_version: Some(model_version.to_string()),
-            ..EncodedReply::new(EncodedResponse { json: Vec::new(), binary: body }, stages, Bytes::from)
+        let encode = |LegacyHttpInferReply { header, body, model_version, stages }| {
+            let answer = Some(AnswerTiming::new(model_version, stages));
+            pack(EncodedResponse { json: Vec::new(), binary: body }, stages, answer, Some(header), Bytes::from)
         };
         http::exchange(self.header, body, named(&self.format), move |outcome| reply.send(outcome.map(encode)))
     }

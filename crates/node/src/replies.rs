@@ -25,29 +25,60 @@ pub struct EncodedReply {
     pub json_length: Option<f64>,
     /// The value of the old API's `NV-InferResponse` header.
     pub legacy_header: Option<String>,
-    pub queue_ms: f64,
-    pub compute_ms: f64,
-    /// The version that answered. It is absent unless the request log or a header needs it.
-    pub model_version: Option<String>,
+    /// The value of `Server-Timing`.
+    #[napi(ts_type = "string")]
+    pub server_timing: Latin1String,
+    /// Absent unless the request log or a header needs it.
+    pub answer: Option<AnswerTiming>,
 }
 
-impl EncodedReply {
-    /// Copies a short reply and lends a long one, whose JSON `share` first turns into shared bytes.
-    pub(crate) fn new(
-        EncodedResponse { mut json, binary }: EncodedResponse,
-        QueueAndCompute { queue, compute }: QueueAndCompute,
-        share: impl FnOnce(Vec<u8>) -> Bytes,
-    ) -> Self {
-        let json_length = (!binary.is_empty()).then_some(json.len() as f64);
-        let body = if json.len() + binary.iter().map(Bytes::len).sum::<usize>() <= MAX_COPIED_REPLY_BYTES {
-            binary.iter().for_each(|tensor| json.extend_from_slice(tensor));
-            Either::A(Latin1String(json))
-        } else {
-            Either::B(LongReply { chunks: iter::once(share(json)).chain(binary).collect() })
-        };
-        let [queue_ms, compute_ms] = [queue, compute].map(milliseconds);
-        Self { body, json_length, legacy_header: None, queue_ms, compute_ms, model_version: None }
+/// Which version answered a request, and how long the request had waited and run by then.
+#[napi(object, object_from_js = false)]
+pub struct AnswerTiming {
+    pub model_version: String,
+    pub queue_ms: f64,
+    pub compute_ms: f64,
+}
+
+impl AnswerTiming {
+    pub(crate) fn new(model_version: i64, QueueAndCompute { queue, compute }: QueueAndCompute) -> Self {
+        Self {
+            model_version: model_version.to_string(),
+            queue_ms: milliseconds(queue),
+            compute_ms: milliseconds(compute),
+        }
     }
+}
+
+/// A reply on its way to JavaScript. One that is only short JSON is a string of the JSON, a line feed and the value of
+/// `Server-Timing`, since Node-API takes several times as long to make an object.
+#[napi]
+pub type PackedReply = Either<Latin1String, EncodedReply>;
+
+/// Copies a short reply and lends a long one, whose JSON `share` first turns into shared bytes.
+pub(crate) fn pack(
+    EncodedResponse { mut json, binary }: EncodedResponse,
+    stages: QueueAndCompute,
+    answer: Option<AnswerTiming>,
+    legacy_header: Option<String>,
+    share: impl FnOnce(Vec<u8>) -> Bytes,
+) -> PackedReply {
+    let json_length = (!binary.is_empty()).then_some(json.len() as f64);
+    let is_short = json.len() + binary.iter().map(Bytes::len).sum::<usize>() <= MAX_COPIED_REPLY_BYTES;
+    if is_short && binary.is_empty() && answer.is_none() && legacy_header.is_none() {
+        json.push(b'\n');
+        stages.write_header(&mut json);
+        return Either::A(Latin1String(json));
+    }
+    let body = if is_short {
+        binary.iter().for_each(|tensor| json.extend_from_slice(tensor));
+        Either::A(Latin1String(json))
+    } else {
+        Either::B(LongReply { chunks: iter::once(share(json)).chain(binary).collect() })
+    };
+    let mut timing = Vec::with_capacity(QueueAndCompute::HEADER_BYTES);
+    stages.write_header(&mut timing);
+    Either::B(EncodedReply { body, json_length, legacy_header, server_timing: Latin1String(timing), answer })
 }
 
 /// The unsent part of a long reply, which JavaScript sees a fragment at a time, if at all. V8 counts every buffer that it

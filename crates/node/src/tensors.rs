@@ -119,7 +119,7 @@ impl EngineHandle {
             };
             let target = match call_id {
                 _ if is_model => inner,
-                Some(call_id) => RequestTargetAndOrigin { protocol: HTTP_PROTOCOL, call_id, ..inner },
+                Some(call_id) => RequestTargetAndOrigin { protocol: HTTP_PROTOCOL, call_id: call_id.into(), ..inner },
                 None => RequestTargetAndOrigin { protocol: "library", ..inner },
             };
             let exchange = TensorRequestAdapter { inputs, outputs, context, streams, reply };

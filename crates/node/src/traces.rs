@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use napi::bindgen_prelude::BigInt;
+use napi::bindgen_prelude::Uint8Array;
 use napi_derive::napi;
 use nereid_engine::{HTTP_PROTOCOL, RequestLogEntry, RequestTargetAndOrigin, RequestTrace, Span, TraceSamplingRates};
 use nereid_wire::{ExecutionTimings, QueueAndCompute};
@@ -84,7 +85,7 @@ impl From<RequestTrace> for TraceRecord {
             let parent = step.parent.map_or(0, |position| position as u32 + 1);
             spans.push(convert(step, Some(parent)));
         }
-        Self { call_id, request_id, protocol, traceparent, tracestate, spans }
+        Self { call_id: call_id.into(), request_id, protocol, traceparent, tracestate, spans }
     }
 }
 
@@ -132,15 +133,19 @@ impl EngineHandle {
     /// Keeps, among the recent failures, an HTTP inference call that was refused before it made a request.
     #[napi(catch_unwind)]
     pub fn report_refusal(&self, call_id: String, model: String, failure: Failure) {
-        let target = RequestTargetAndOrigin { model, call_id, protocol: HTTP_PROTOCOL, ..Default::default() };
+        let target =
+            RequestTargetAndOrigin { model, call_id: call_id.into(), protocol: HTTP_PROTOCOL, ..Default::default() };
         if let Ok(engine) = self.engine() {
             engine.report_refusal(target, Instant::now(), &failure.into());
         }
     }
 
+    /// One byte, which is 1 while the request log is on, whichever thread switched it. Do not write to it.
     #[napi(catch_unwind)]
-    pub fn logs_requests(&self) -> bool {
-        self.engine().is_ok_and(|engine| engine.shared.request_log.is_on())
+    pub fn request_log_flag(&self) -> Uint8Array {
+        let flag = self.engine().map(|engine| engine.shared.request_log.flag()).unwrap_or_default();
+        // SAFETY: the finalizer keeps the byte alive, and a read of one byte cannot be torn.
+        unsafe { Uint8Array::with_external_data(flag.as_ptr().cast(), 1, move |_, _| drop(flag)) }
     }
 
     #[napi(catch_unwind)]

@@ -3,7 +3,7 @@ use std::hash::Hash;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 
 use crate::adaptive_lifo::AdaptiveLifo;
 use crate::fair_clock::FairQueueVirtualClock;
@@ -96,7 +96,7 @@ struct QueueEntry<K, T> {
 /// that is pushed comes out exactly once: in a batch, expired or cancelled.
 pub struct DynamicBatcher<K, T> {
     policy: BatchPolicy,
-    entries: FxHashMap<RequestId, QueueEntry<K, T>>,
+    entries: HashMap<RequestId, QueueEntry<K, T>>,
     queues: ShapeQueues<K>,
     expiries: BTreeSet<(Instant, RequestId)>,
     /// The number of unstarted requests at each priority level.
@@ -120,7 +120,7 @@ impl<K: Hash + Eq + Clone, T> DynamicBatcher<K, T> {
     pub fn new(policy: BatchPolicy) -> Self {
         Self {
             policy,
-            entries: FxHashMap::default(),
+            entries: HashMap::default(),
             queues: ShapeQueues::new(),
             expiries: BTreeSet::new(),
             level_sizes: BTreeMap::new(),

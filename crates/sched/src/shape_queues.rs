@@ -1,8 +1,10 @@
 //! One ordered queue per shape, and the order in which those queues are served.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::hash::Hash;
+
+use foldhash::HashMap;
 
 /// Identifies a request in its queue. Ids increase in order of arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,7 +55,7 @@ pub(crate) struct ShapeQueues<K> {
 
 impl<K: Hash + Eq + Clone> ShapeQueues<K> {
     pub(crate) fn new() -> Self {
-        Self { queues: HashMap::new(), heads: BTreeSet::new() }
+        Self { queues: HashMap::default(), heads: BTreeSet::new() }
     }
 
     pub(crate) fn insert(&mut self, key: &K, rank: QueueSortKey) {

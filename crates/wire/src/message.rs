@@ -128,6 +128,22 @@ pub struct QueueAndCompute {
     pub compute: Duration,
 }
 
+impl QueueAndCompute {
+    /// The room that [`Self::write_header`] needs for times under 100 seconds.
+    pub const HEADER_BYTES: usize = 44;
+
+    /// Appends the value of `Server-Timing`, in milliseconds to the microsecond.
+    pub fn write_header(self, out: &mut Vec<u8>) {
+        for (name, time) in [("queue;dur=", self.queue), (", compute;dur=", self.compute)] {
+            let microseconds = time.as_micros() as u64;
+            out.extend_from_slice(name.as_bytes());
+            out.extend_from_slice(itoa::Buffer::new().format(microseconds / 1000).as_bytes());
+            out.push(b'.');
+            out.extend([100, 10, 1].map(|unit| b'0' + (microseconds / unit % 10) as u8));
+        }
+    }
+}
+
 impl From<ExecutionTimings> for QueueAndCompute {
     fn from(run: ExecutionTimings) -> Self {
         Self { queue: run.started - run.queued, compute: run.input + run.infer + run.output }

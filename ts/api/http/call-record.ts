@@ -3,9 +3,10 @@
 import { randomBytes } from 'node:crypto';
 import type { IncomingHttpHeaders } from 'node:http';
 import { messageOf } from '../../base/errors.js';
+import type { AnswerTiming, EncodedReply } from '../../native/addon.js';
 import type { Engine } from '../../native/engine.js';
 import { toFailure } from '../../native/errors.js';
-import type { AnswerTiming, CallOrigin } from '../../native/local-inference.js';
+import type { CallOrigin } from '../../native/local-inference.js';
 import type { HttpRequest, HttpResponse } from './messages.js';
 
 export const REQUEST_ID = 'X-Request-Id';
@@ -17,16 +18,19 @@ const CALLERS_ID = /^[ -~]{1,200}$/;
 const ID_DIGITS = 16;
 const IDS_PER_DRAW = 512;
 
-let unusedDigits = '';
+let digits = '';
+let usedDigits = 0;
 
 /** The id of a call: the caller's own, or a random one. */
 export function chooseCallId(headers: IncomingHttpHeaders = {}): string {
   const sent = headers['x-request-id'];
   if (typeof sent === 'string' && CALLERS_ID.test(sent)) return sent;
-  unusedDigits ||= randomBytes((IDS_PER_DRAW * ID_DIGITS) / 2).toString('hex');
-  const id = unusedDigits.slice(0, ID_DIGITS);
-  unusedDigits = unusedDigits.slice(ID_DIGITS);
-  return id;
+  if (usedDigits === digits.length) {
+    digits = randomBytes((IDS_PER_DRAW * ID_DIGITS) / 2).toString('hex');
+    usedDigits = 0;
+  }
+  usedDigits += ID_DIGITS;
+  return digits.slice(usedDigits - ID_DIGITS, usedDigits);
 }
 
 export class CallRecord implements CallOrigin {
@@ -38,6 +42,7 @@ export class CallRecord implements CallOrigin {
   isSubmitted = false;
   readonly #engine: Engine;
   #slowest: AnswerTiming | undefined;
+  #serverTiming: string | undefined;
   #error: unknown;
 
   /** Gives the response its id, and has the call logged when it ends. */
@@ -53,17 +58,23 @@ export class CallRecord implements CallOrigin {
     response.on('close', () => this.#log(call, response, performance.now() - arrived));
   }
 
-  /** Records a model's answer. Of a call's several requests, which run side by side, the slowest counts. */
+  /** Records the reply to a call that is one inference request. */
+  addReply({ answer, serverTiming }: EncodedReply): void {
+    this.#slowest = answer;
+    this.#serverTiming = serverTiming;
+  }
+
+  /** Records the answer to one of a call's requests. They run side by side, so the slowest counts. */
   addAnswer(answer: AnswerTiming): void {
     const slowest = this.#slowest;
-    if (!slowest || answer.queueMs + answer.computeMs >= slowest.queueMs + slowest.computeMs) this.#slowest = answer;
+    if (slowest && answer.queueMs + answer.computeMs < slowest.queueMs + slowest.computeMs) return;
+    this.#slowest = answer;
+    this.#serverTiming = `queue;dur=${answer.queueMs.toFixed(3)}, compute;dur=${answer.computeMs.toFixed(3)}`;
   }
 
   /** Adds `Server-Timing` to a response whose head is not yet written, if a model has answered. */
   addTimingHeader(response: HttpResponse): void {
-    const slowest = this.#slowest;
-    if (slowest && !response.headersSent)
-      response.setHeader(SERVER_TIMING, `queue;dur=${slowest.queueMs}, compute;dur=${slowest.computeMs}`);
+    if (this.#serverTiming && !response.headersSent) response.setHeader(SERVER_TIMING, this.#serverTiming);
   }
 
   fail(error: unknown): void {

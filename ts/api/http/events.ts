@@ -57,7 +57,7 @@ export class ServerSentEventWriter {
   /** Writes an event that the engine has encoded. It counts as unread until then. */
   write(reply: EncodedReply, onWritten?: () => void): void {
     const body = new ReplyReader(reply);
-    this.#record.addAnswer(reply);
+    this.#record.addReply(reply);
     this.#write(body.copyAll(), () => body.release(), onWritten);
   }
 

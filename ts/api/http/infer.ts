@@ -155,11 +155,11 @@ class HttpInferCall {
   #send(reply: EncodedReply): void {
     const response = this.#response;
     const { service, to, record, framing, ownsSocket } = this.#target;
-    record.addAnswer(reply);
+    record.addReply(reply);
     record.addTimingHeader(response);
     const headers = framing.headers(reply);
     // KServe v1's body has no member for the version.
-    if (to.dialect === 'predict') headers['X-Model-Version'] = reply.modelVersion;
+    if (to.dialect === 'predict') headers['X-Model-Version'] = reply.answer?.modelVersion;
     const coding = replyCoding(this.#request.headers['accept-encoding']);
     if (coding) {
       const body = this.#reader(reply);

@@ -30,8 +30,7 @@ pub(super) fn look_up(ensemble: &LoadedEnsemble, request: &ValidRequest, caller:
     let key = ensemble.cache_namespace.key(request, &members);
     let Some(outputs) = engine.shared.cache.get(&key) else { return CacheLookup::Miss(key, started.elapsed()) };
     let outcome = contain_panic(|| respond(&ensemble.plan, request, outputs));
-    let total = started.elapsed();
-    let times = RequestDurations { total, first: None, run: None, cache: Some(total) };
+    let times = RequestDurations { cache: Some(started.elapsed()), ..RequestDurations::since(started) };
     request.count(&mut ensemble.stats.lock(), times, &outcome);
     CacheLookup::Hit(outcome)
 }

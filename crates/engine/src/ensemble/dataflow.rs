@@ -6,6 +6,7 @@
 //! that a step reads come from one decoupled step, so their values pair up.
 
 use std::collections::VecDeque;
+use std::mem;
 
 use super::EnsemblePlan;
 
@@ -30,7 +31,32 @@ struct ConsumerInputQueue<V> {
     writer: Option<usize>,
     /// If the tensor is a stream, the nearest decoupled step upstream of it.
     source: Option<usize>,
-    values: VecDeque<V>,
+    values: ValueQueue<V>,
+}
+
+/// A queue that holds its first value without allocating, since only a stream has more.
+struct ValueQueue<V> {
+    front: Option<V>,
+    rest: VecDeque<V>,
+}
+
+impl<V> ValueQueue<V> {
+    const EMPTY: Self = Self { front: None, rest: VecDeque::new() };
+
+    fn is_empty(&self) -> bool {
+        self.front.is_none()
+    }
+
+    fn push_back(&mut self, value: V) {
+        match self.front {
+            Some(_) => self.rest.push_back(value),
+            None => self.front = Some(value),
+        }
+    }
+
+    fn pop_front(&mut self) -> Option<V> {
+        mem::replace(&mut self.front, self.rest.pop_front())
+    }
 }
 
 impl<V: Clone> TensorConsumer<V> {
@@ -46,7 +72,7 @@ impl<V: Clone> TensorConsumer<V> {
         self.is_needed = repeats;
         let next = |input: &mut ConsumerInputQueue<V>| {
             // A value is moved out on its last use, which frees its memory.
-            if input.source.is_some() || !repeats { input.values.pop_front() } else { input.values.front().cloned() }
+            if input.source.is_some() || !repeats { input.values.pop_front() } else { input.values.front.clone() }
         };
         self.inputs.iter_mut().map(next).collect()
     }
@@ -63,7 +89,7 @@ impl<V: Clone> PendingStepInputs<V> {
                     tensor,
                     writer,
                     source: writer.and_then(|step| sources[step]),
-                    values: VecDeque::new(),
+                    values: ValueQueue::EMPTY,
                 }
             };
             TensorConsumer { inputs: tensors.map(input).collect(), is_needed: true, is_running: false }
@@ -114,7 +140,7 @@ impl<V: Clone> PendingStepInputs<V> {
             if self.consumers[index].inputs.iter().any(|input| self.is_exhausted(input)) {
                 let consumer = &mut self.consumers[index];
                 consumer.is_needed = false;
-                consumer.inputs.iter_mut().for_each(|input| input.values.clear());
+                consumer.inputs.iter_mut().for_each(|input| input.values = ValueQueue::EMPTY);
             }
         }
     }

@@ -100,7 +100,7 @@ fn reply(ensemble: &LoadedEnsemble, whole: InferenceJob, joined: Result<JoinedOu
             let run = Some(run);
             let outcome =
                 contain_panic(|| Ok(Response { parameters, run, ..respond(&ensemble.plan, &request, outputs)? }));
-            let times = RequestDurations { total: arrived.elapsed(), first: None, run, cache: None };
+            let times = RequestDurations { run, ..RequestDurations::since(arrived) };
             request.count(&mut ensemble.stats.lock(), times, &outcome);
             outcome
         }

@@ -72,7 +72,7 @@ struct RunEventQueue(Mutex<RunEventQueueState>);
 struct RunEventQueueState {
     events: VecDeque<RunEvent>,
     /// The request's state. `None` while a thread is handling events, and once the request has been replied to.
-    run: Option<EnsembleRun>,
+    run: Option<Box<EnsembleRun>>,
     is_replied: bool,
 }
 
@@ -145,7 +145,7 @@ pub(super) fn start(
     };
     let mailbox = Arc::new(RunEventQueue(Mutex::new(RunEventQueueState {
         events: VecDeque::new(),
-        run: Some(run),
+        run: Some(Box::new(run)),
         is_replied: false,
     })));
     match semaphore {
@@ -241,7 +241,7 @@ impl EnsembleRun {
                 return self.respond(values).map(Some);
             }
             let receipt = Arc::new(values.iter().flatten().map(|value| Arc::clone(&value.origin)).collect::<Vec<_>>());
-            let response = Response { run: Some(self.timing_so_far()), ..self.respond(values)? };
+            let response = Response { run: Some(self.timing_until(Instant::now())), ..self.respond(values)? };
             if let Some(response_sink) = self.caller.response_sink.as_mut().filter(|_| !response.is_empty()) {
                 self.first.get_or_insert_with(|| self.timing.queued.elapsed());
                 response_sink(response, receipt);
@@ -269,8 +269,8 @@ impl EnsembleRun {
 
     /// The request's timings, as if all its waits had come first. Steps that wait side by side can add up to more than
     /// its whole time, which then bounds them.
-    fn timing_so_far(&self) -> Timing {
-        Timing { started: (self.timing.queued + self.waited).min(Instant::now()), ..self.timing }
+    fn timing_until(&self, now: Instant) -> Timing {
+        Timing { started: (self.timing.queued + self.waited).min(now), ..self.timing }
     }
 
     /// Adds the step's model to an error whose text is the model's own.
@@ -327,9 +327,9 @@ impl EnsembleRun {
     /// Whether the caller does not get a tensor, and every step that reads it has a model that `qualifies`.
     fn is_read_only_by(&self, tensor: usize, qualifies: impl Fn(&LoadedModelVersion) -> bool) -> bool {
         let plan = &self.ensemble.plan.ensemble;
-        let engine = self.ensemble.engine.upgrade();
         let takes_it = |step: &StepPlan| {
-            engine.as_ref().is_some_and(|it| it.catalog.all_reachable(&step.model, step.version.as_deref(), &qualifies))
+            let engine = self.ensemble.engine.upgrade();
+            engine.is_some_and(|it| it.catalog.all_reachable(&step.model, step.version.as_deref(), &qualifies))
         };
         !self.request.outputs.iter().any(|wanted| plan.outputs[wanted.index] == tensor)
             && plan.steps.iter().filter(|step| step.inputs.iter().any(|&(_, it)| it == tensor)).all(takes_it)
@@ -344,16 +344,16 @@ impl EnsembleRun {
     ) -> Result<()> {
         let engine = self.ensemble.engine.upgrade().ok_or_else(|| Error::unavailable("the server is closed"))?;
         let planned = &self.ensemble.plan.ensemble.steps[step];
-        let for_parts = Arc::clone(mailbox);
+        let response_sink = planned.is_decoupled.then(|| -> StreamedResponseCallback {
+            let mailbox = Arc::clone(mailbox);
+            Box::new(move |response, receipt| mailbox.post(RunEvent::Streamed(step, response, receipt)))
+        });
         let for_end = Arc::clone(mailbox);
-        let response_sink: StreamedResponseCallback =
-            Box::new(move |response, receipt| for_parts.post(RunEvent::Streamed(step, response, receipt)));
         let reply = Box::new(move |outcome| {
             drop(permit);
             for_end.post(RunEvent::Ended(step, outcome));
         });
-        let decoded =
-            RequestWithCallbacks { request, response_sink: planned.is_decoupled.then_some(response_sink), reply };
+        let decoded = RequestWithCallbacks { request, response_sink, reply };
         let CallerContext { pinned_models, step_spans, traffic_draw, .. } = &self.caller;
         let request =
             StepRequestAdapter { decoded, pinned_models: pinned_models.clone(), step_spans: step_spans.clone() };
@@ -394,9 +394,9 @@ impl EnsembleRun {
                 return Err(cause.clone());
             }
             let output = &plan.outputs[wanted.index].tensor;
-            share[wanted.index] = tensor
-                .map(|tensor| adapt(plan, output.reshape.as_ref().unwrap_or(&output.dims), tensor))
-                .transpose()?;
+            if let Some(tensor) = tensor {
+                adapt(plan, output.reshape.as_ref().unwrap_or(&output.dims), share[wanted.index].insert(tensor))?;
+            }
             merge(&mut parameters, origin.parameters.0.iter());
             parameters.set_truncated_rows(&self.truncated);
         }
@@ -437,15 +437,15 @@ impl EnsembleRun {
         for (step, called) in self.steps.iter().enumerate().filter_map(|(step, it)| Some((step, it.called?))) {
             self.ensemble.count_step(step, called, None);
         }
-        let run = Some(self.timing_so_far());
-        let total = self.timing.queued.elapsed();
+        let times @ RequestDurations { ended, total, .. } = RequestDurations::since(self.timing.queued);
+        let run = Some(self.timing_until(ended));
         let mut stats = self.ensemble.stats.lock();
         match &outcome {
             Ok(_) => {
-                stats.record_batch(&self.timing);
+                stats.record_batch(&self.timing, ended);
                 self.request.count(
                     &mut stats,
-                    RequestDurations { total, first: self.first, run, cache: self.cache_miss.map(|(_, time)| time) },
+                    RequestDurations { first: self.first, run, cache: self.cache_miss.map(|(_, time)| time), ..times },
                     &outcome,
                 );
             }
@@ -497,7 +497,7 @@ impl FrontEndRequest for StepRequestAdapter {
         let mut request = self.decoded.decode(model)?;
         for (name, tensor) in &mut request.inputs {
             if let Some(input) = plan.inputs.iter().find(|input| *input.tensor.name == **name) {
-                *tensor = adapt(plan, &input.tensor.dims, tensor.clone())?;
+                adapt(plan, &input.tensor.dims, tensor)?;
             }
         }
         Ok(request)
@@ -513,13 +513,16 @@ impl FrontEndRequest for StepRequestAdapter {
 }
 
 /// Adds or removes a batch axis of 1, for a tensor that passes between a model that batches and one that does not.
-fn adapt(plan: &ModelPlan, dims: &[Option<usize>], tensor: Tensor) -> Result<Tensor> {
+fn adapt(plan: &ModelPlan, dims: &[Option<usize>], tensor: &mut Tensor) -> Result<()> {
     let suits = |shape: &[usize]| fits(shape, plan.batch_axes(), dims);
     let other: Shape = match tensor.shape() {
-        shape if suits(shape) => return Ok(tensor),
+        shape if suits(shape) => return Ok(()),
         shape if plan.batch_axes() > 0 => [&[1], shape].concat().into(),
         [1, rest @ ..] => rest.into(),
-        _ => return Ok(tensor),
+        _ => return Ok(()),
     };
-    if suits(&other) { tensor.reshaped(other) } else { Ok(tensor) }
+    if suits(&other) {
+        *tensor = tensor.clone().reshaped(other)?;
+    }
+    Ok(())
 }

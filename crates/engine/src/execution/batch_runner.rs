@@ -198,7 +198,7 @@ impl BatchCompletionContext {
         jobs.retain(|job| !job.is_filler);
         // The statistics are updated before the replies, so that a caller who has a reply also finds it counted.
         let mut stats = queue.stats.lock();
-        stats.record_batch(&run);
+        stats.record_batch(&run, Instant::now());
         jobs.iter().zip(&outcomes).for_each(|(job, (times, outcome))| job.request.count(&mut stats, *times, outcome));
         drop(stats);
         // Wake-ups are deferred, so that the next step of an ensemble receives these requests as one batch.
@@ -248,7 +248,7 @@ pub(crate) fn build_response(
         respond(&queue.plan, &job.request, share)
     });
     (
-        RequestDurations { total: job.arrived.elapsed(), first: None, run, cache },
+        RequestDurations { run, cache, ..RequestDurations::since(job.arrived) },
         outcome.map(|response| Response { parameters, run, ..response }),
     )
 }

@@ -72,7 +72,7 @@ impl SharedBatchStartInfo {
 
     fn count_once(&self, stats: &mut ModelVersionStats) {
         if !self.is_counted.swap(true, Relaxed) {
-            stats.record_batch(&self.timings_since(self.started));
+            stats.record_batch(&self.timings_since(self.started), Instant::now());
         }
     }
 }

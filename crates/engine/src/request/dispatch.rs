@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use compact_str::CompactString;
 use nereid_status::{Error, ErrorCode, Result, contain_panic};
 use nereid_wire::{Request, Response};
 use parking_lot::Mutex;
@@ -44,7 +45,7 @@ pub struct RequestTargetAndOrigin {
     /// The protocol that the request arrived by, which is recorded in its trace.
     pub protocol: &'static str,
     /// The `X-Request-Id` of the call that makes the request, if it came over a network.
-    pub call_id: String,
+    pub call_id: CompactString,
     /// The caller's W3C trace context.
     pub traceparent: Option<String>,
     pub tracestate: Option<String>,
@@ -264,11 +265,13 @@ impl Engine {
                 response_sink = model.plan().is_decoupled.then(|| front_end_request.response_sink()).transpose()?;
                 Ok(request)
             });
-            trace.set_request_id(request.as_ref().ok().map(|request| &request.context.id));
-            // A request's sequence is known only now.
-            if let (Some(split), Ok(request)) = (split, &request) {
-                model = split.follow_sequence(model, &request.context);
-                trace.set_version(model.plan().version);
+            if let Ok(Request { context, .. }) = &request {
+                trace.set_request_id(&context.id);
+                // A request's sequence is known only now.
+                if let Some(split) = split {
+                    model = split.follow_sequence(model, context);
+                    trace.set_version(model.plan().version);
+                }
             }
             let step_spans = (!model.plan().ensemble.steps.is_empty()).then(|| trace.step_spans()).flatten();
             let pinned_models = front_end_request.pinned_models().cloned();

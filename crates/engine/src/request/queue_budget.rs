@@ -5,10 +5,10 @@
 //! bytes.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use nereid_backend::CancelCallback;
 use nereid_status::{Error, Result};
 use parking_lot::Mutex;
@@ -75,10 +75,12 @@ impl QueueMemoryUsage {
 
     fn change(&mut self, model: &Option<Arc<str>>, from: usize, to: usize) {
         self.total = self.total - from + to;
-        match self.held_by(model) - from + to {
-            0 => self.by_model.remove(model),
-            held => self.by_model.insert(model.clone(), held),
-        };
+        match self.by_model.get_mut(model) {
+            Some(held) if *held + to == from => _ = self.by_model.remove(model),
+            Some(held) => *held = *held - from + to,
+            None if to > 0 => _ = self.by_model.insert(model.clone(), to),
+            None => {}
+        }
     }
 }
 

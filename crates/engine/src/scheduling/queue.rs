@@ -147,8 +147,7 @@ impl ModelQueue {
         if let Some(outputs) = cached {
             drop(state);
             let outcome = contain_panic(|| respond(&self.plan, &job.request, outputs));
-            let times =
-                RequestDurations { total: arrived.elapsed(), first: None, run: None, cache: Some(now - arrived) };
+            let times = RequestDurations { cache: Some(now - arrived), ..RequestDurations::since(arrived) };
             job.request.count(&mut self.stats.lock(), times, &outcome);
             return self.reply(job, outcome);
         }

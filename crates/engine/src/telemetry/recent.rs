@@ -97,7 +97,7 @@ fn bounded_copy(trace: &RequestTrace) -> RequestTrace {
         }
     };
     RequestTrace {
-        call_id: format!("{:.MAX_ID_CHARS$}", trace.call_id),
+        call_id: trace.call_id.chars().take(MAX_ID_CHARS).collect(),
         request_id: format!("{:.MAX_ID_CHARS$}", trace.request_id),
         protocol: trace.protocol,
         traceparent: None,

@@ -1,6 +1,7 @@
 //! The request log: one line of `key=value` pairs for each call, while it is switched on.
 
 use std::fmt::Write;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::RequestTrace;
 const MAX_VALUE_CHARS: usize = 500;
 
 pub struct RequestLog {
-    is_on: AtomicBool,
+    is_on: Arc<AtomicBool>,
     log: LogCallback,
 }
 
@@ -37,11 +38,16 @@ pub struct RequestLogEntry<'a> {
 
 impl RequestLog {
     pub(crate) fn new(log: LogCallback) -> Self {
-        Self { is_on: false.into(), log }
+        Self { is_on: Arc::default(), log }
     }
 
     pub fn is_on(&self) -> bool {
         self.is_on.load(Relaxed)
+    }
+
+    /// The switch itself, for a reader that cannot afford a call for each request.
+    pub fn flag(&self) -> Arc<AtomicBool> {
+        Arc::clone(&self.is_on)
     }
 
     pub fn switch(&self, is_on: bool) {

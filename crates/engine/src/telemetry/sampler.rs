@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 
-use crate::RequestTrace;
+use crate::RequestTargetAndOrigin;
 
 /// Which requests are traced. A rate of `None` traces nothing, 0 only the requests that callers trace, and N also one
 /// in N of the rest.
@@ -32,15 +32,14 @@ impl TraceSampler {
         *self.sampling.write() = sampling;
     }
 
-    /// Whether to export `trace`. It removes a caller's trace context that is malformed, or is not to be followed.
-    pub(crate) fn sample(&self, trace: &mut RequestTrace) -> bool {
+    /// Whether to export the trace of a request. It removes a caller's trace context that is malformed, or is not to be followed.
+    pub(crate) fn sample(&self, model: &Arc<str>, origin: &mut RequestTargetAndOrigin) -> bool {
         let sampling = self.sampling.read();
-        let model = &trace.span.model_name;
         let Some(rate) = *sampling.rates_by_model.get(&**model).unwrap_or(&sampling.rate) else { return false };
-        let verdict = trace.traceparent.as_deref().filter(|_| sampling.follows_callers).and_then(is_sampled);
+        let verdict = origin.traceparent.as_deref().filter(|_| sampling.follows_callers).and_then(is_sampled);
         if verdict.is_none() {
-            trace.traceparent = None;
-            trace.tracestate = None;
+            origin.traceparent = None;
+            origin.tracestate = None;
         }
         verdict.unwrap_or_else(|| rate > 0 && self.count(model).is_multiple_of(rate))
     }

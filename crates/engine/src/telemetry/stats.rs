@@ -47,7 +47,7 @@ pub struct ModelVersionStats {
     pub first_token: CountAndDuration,
     pub first_token_time: Histogram,
     /// The times of the latest requests, if the plan asks for quantiles.
-    samples: Option<VecDeque<(Instant, RequestDurations)>>,
+    samples: Option<VecDeque<RequestDurations>>,
     pub(crate) history: History<PeriodStats>,
 }
 
@@ -132,6 +132,7 @@ impl Histogram {
 /// The durations of the stages of one successful request.
 #[derive(Clone, Copy, Debug)]
 pub struct RequestDurations {
+    pub ended: Instant,
     pub total: Duration,
     /// The time to the first response, if the model streamed one before the last.
     pub first: Option<Duration>,
@@ -142,6 +143,12 @@ pub struct RequestDurations {
 }
 
 impl RequestDurations {
+    /// The durations of a request that ends now, without its stages.
+    pub(crate) fn since(arrived: Instant) -> Self {
+        let ended = Instant::now();
+        Self { ended, total: ended - arrived, first: None, run: None, cache: None }
+    }
+
     pub fn queue(&self) -> Duration {
         self.run.map_or(Duration::ZERO, |run| run.started - run.queued)
     }
@@ -173,14 +180,14 @@ impl ModelVersionStats {
     }
 
     pub fn recent(&self) -> impl Iterator<Item = &RequestDurations> {
-        self.samples.iter().flatten().filter(|(at, _)| at.elapsed() <= MAX_SAMPLE_AGE).map(|(_, times)| times)
+        self.samples.iter().flatten().filter(|times| times.ended.elapsed() <= MAX_SAMPLE_AGE)
     }
 
-    pub(crate) fn record_batch(&mut self, run: &ExecutionTimings) {
+    pub(crate) fn record_batch(&mut self, run: &ExecutionTimings, now: Instant) {
         self.last_inference = Some(SystemTime::now());
         self.execution_count += 1;
         self.batches.entry(run.batch_rows).or_default().add(run);
-        let interval = self.history.at(Instant::now());
+        let interval = self.history.at(now);
         interval.batches += 1;
         interval.rows += run.batch_rows as u64;
     }
@@ -198,9 +205,8 @@ impl ModelVersionStats {
         self.latency.add(times.total);
         self.first_response.add(times.first.unwrap_or(times.total));
         self.queue_time.add(times.queue());
-        let now = Instant::now();
         let QueueAndCompute { queue, compute } = times.run.map(QueueAndCompute::from).unwrap_or_default();
-        self.history.at(now).add_success(times.total, queue, compute);
+        self.history.at(times.ended).add_success(times.total, queue, compute);
         if let Some(run) = &times.run {
             self.inference_count += rows as u64;
             self.compute.add(run);
@@ -214,7 +220,7 @@ impl ModelVersionStats {
             if samples.len() == MAX_SAMPLES {
                 samples.pop_front();
             }
-            samples.push_back((now, times));
+            samples.push_back(times);
         }
     }
 

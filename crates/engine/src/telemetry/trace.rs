@@ -5,6 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use compact_str::CompactString;
 use nereid_status::{Error, Result};
 use nereid_wire::{ExecutionTimings, Response};
 use parking_lot::Mutex;
@@ -18,7 +19,7 @@ const MAX_STEPS: usize = 1024;
 #[derive(Clone)]
 pub struct RequestTrace {
     /// The `X-Request-Id` of the call that made the request. Empty for a library call.
-    pub call_id: String,
+    pub call_id: CompactString,
     /// The `id` in the request itself.
     pub request_id: String,
     pub protocol: &'static str,
@@ -60,22 +61,18 @@ impl Span {
 }
 
 impl RequestTrace {
-    fn new(target: RequestTargetAndOrigin, span: Span) -> Self {
-        let RequestTargetAndOrigin { call_id, protocol, traceparent, tracestate, .. } = target;
-        let request_id = String::new();
-        Self { call_id, request_id, protocol, traceparent, tracestate, span, steps: Vec::new(), is_malformed: false }
-    }
-
     /// The trace of a request that failed before it reached a model.
     pub(crate) fn refused(target: RequestTargetAndOrigin, began: Instant, error: &Error) -> Self {
-        let mut span = Span::new(format!("{:.200}", target.model).into(), None, began);
+        let RequestTargetAndOrigin { model, call_id, protocol, traceparent, tracestate, .. } = target;
+        let mut span = Span::new(format!("{model:.200}").into(), None, began);
         span.end(Err(error));
-        Self { is_malformed: true, ..Self::new(target, span) }
+        let (request_id, steps) = Default::default();
+        Self { call_id, request_id, protocol, traceparent, tracestate, span, steps, is_malformed: true }
     }
 }
 
 /// Where the steps of an ensemble add their spans to its request's trace. Clones share the spans.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct StepSpans {
     spans: Arc<Mutex<Vec<Span>>>,
     /// The position in `spans` of the ensemble, if it is itself a step.
@@ -83,18 +80,32 @@ pub struct StepSpans {
 }
 
 /// The trace of a request in progress, or a step's part in one.
-#[expect(clippy::large_enum_variant, reason = "a box would cost every request an allocation")]
 pub(crate) enum OpenTrace {
-    Request {
-        trace: RequestTrace,
-        steps: Option<StepSpans>,
-        /// Set if the trace is to be exported.
-        exporter: Option<Arc<dyn ControlPlane>>,
-    },
+    Request(OpenRequestTrace),
     /// A step, whose own span is the `parent` of these.
     Step(StepSpans),
     /// A step beyond [`MAX_STEPS`].
     OmittedStep(StepSpans),
+}
+
+/// What is known of a [`RequestTrace`] before its end. It is kept small, since every request carries it between threads.
+pub(crate) struct OpenRequestTrace {
+    call_id: CompactString,
+    /// `None` until the request is decoded.
+    request_id: Option<String>,
+    protocol: &'static str,
+    model_name: Arc<str>,
+    model_version: i64,
+    began: Instant,
+    steps: Option<Arc<Mutex<Vec<Span>>>>,
+    /// Set if the trace is sampled.
+    export: Option<Box<TraceExport>>,
+}
+
+struct TraceExport {
+    exporter: Arc<dyn ControlPlane>,
+    traceparent: Option<String>,
+    tracestate: Option<String>,
 }
 
 impl OpenTrace {
@@ -102,72 +113,83 @@ impl OpenTrace {
     pub(crate) fn begin(
         engine: &Engine,
         plan: &ModelPlan,
-        target: RequestTargetAndOrigin,
+        mut target: RequestTargetAndOrigin,
         began: Instant,
         ensemble: Option<&StepSpans>,
     ) -> Self {
-        let span = Span::new(Arc::clone(&plan.name), Some(plan.version), began);
+        let model_name = Arc::clone(&plan.name);
         let Some(ensemble) = ensemble else {
-            let mut trace = RequestTrace::new(target, span);
-            let exporter = engine.tracer.sample(&mut trace).then(|| Arc::clone(&engine.control_plane));
-            return Self::Request {
-                trace,
-                steps: (!plan.ensemble.steps.is_empty()).then(StepSpans::default),
-                exporter,
-            };
+            let is_sampled = engine.tracer.sample(&model_name, &mut target);
+            let RequestTargetAndOrigin { call_id, protocol, traceparent, tracestate, .. } = target;
+            let export = || TraceExport { exporter: Arc::clone(&engine.control_plane), traceparent, tracestate };
+            let steps = plan.ensemble.steps.len();
+            return Self::Request(OpenRequestTrace {
+                call_id,
+                request_id: None,
+                protocol,
+                model_name,
+                model_version: plan.version,
+                began,
+                steps: (steps > 0).then(|| Arc::new(Mutex::new(Vec::with_capacity(steps)))),
+                export: is_sampled.then(|| Box::new(export())),
+            });
         };
         let mut spans = ensemble.spans.lock();
         if spans.len() == MAX_STEPS {
             return Self::OmittedStep(ensemble.clone());
         }
-        spans.push(Span { parent: ensemble.parent, ..span });
+        spans.push(Span { parent: ensemble.parent, ..Span::new(model_name, Some(plan.version), began) });
         Self::Step(StepSpans { spans: Arc::clone(&ensemble.spans), parent: Some(spans.len() - 1) })
     }
 
-    /// Records the `id` of the decoded request, or with `None` that it could not be decoded.
-    pub(crate) fn set_request_id(&mut self, id: Option<&String>) {
-        match (self, id) {
-            (Self::Request { trace, .. }, Some(id)) => trace.request_id.clone_from(id),
-            (Self::Request { trace, .. }, None) => trace.is_malformed = true,
-            _ => {}
+    /// Records the `id` of the request, once it is decoded.
+    pub(crate) fn set_request_id(&mut self, id: &str) {
+        if let Self::Request(open) = self {
+            open.request_id = Some(id.into());
         }
     }
 
     pub(crate) fn set_version(&mut self, version: i64) {
-        self.change_span(|span| span.model_version = Some(version));
+        match self {
+            Self::Request(open) => open.model_version = version,
+            _ => self.change_step(|span| span.model_version = Some(version)),
+        }
     }
 
     /// Where this request's steps add their spans, if it is an ensemble's.
     pub(crate) fn step_spans(&self) -> Option<StepSpans> {
         match self {
-            Self::Request { steps, .. } => steps.clone(),
+            Self::Request(open) => open.steps.clone().map(|spans| StepSpans { spans, parent: None }),
             Self::Step(steps) | Self::OmittedStep(steps) => Some(steps.clone()),
         }
     }
 
     /// Ends the span. A client's whole request is then logged and perhaps kept, and a sampled one is exported.
-    pub(crate) fn end(mut self, outcome: &Result<Response>, shared: &EngineShared, is_from_client: bool) {
-        self.change_span(|span| span.end(outcome.as_ref()));
-        let Self::Request { mut trace, steps, exporter } = self else { return };
-        if let Some(steps) = steps {
-            trace.steps = mem::take(&mut steps.spans.lock());
-        }
+    pub(crate) fn end(self, outcome: &Result<Response>, shared: &EngineShared, is_from_client: bool) {
+        let Self::Request(open) = self else { return self.change_step(|span| span.end(outcome.as_ref())) };
+        let mut trace = RequestTrace {
+            call_id: open.call_id,
+            is_malformed: open.request_id.is_none(),
+            request_id: open.request_id.unwrap_or_default(),
+            protocol: open.protocol,
+            traceparent: None,
+            tracestate: None,
+            span: Span::new(open.model_name, Some(open.model_version), open.began),
+            steps: open.steps.map(|spans| mem::take(&mut *spans.lock())).unwrap_or_default(),
+        };
+        trace.span.end(outcome.as_ref());
         if is_from_client {
             shared.report(&trace);
         }
-        if let Some(exporter) = exporter {
-            exporter.record(trace);
+        if let Some(TraceExport { exporter, traceparent, tracestate }) = open.export.map(|export| *export) {
+            exporter.record(RequestTrace { traceparent, tracestate, ..trace });
         }
     }
 
-    fn change_span(&mut self, change: impl FnOnce(&mut Span)) {
-        match self {
-            Self::Request { trace, .. } => change(&mut trace.span),
+    fn change_step(&self, change: impl FnOnce(&mut Span)) {
+        if let Self::Step(StepSpans { spans, parent: Some(own) }) = self {
             // The spans are gone if the request has already ended.
-            Self::Step(StepSpans { spans, parent }) => {
-                _ = spans.lock().get_mut(parent.unwrap_or(MAX_STEPS)).map(change)
-            }
-            Self::OmittedStep(_) => {}
+            spans.lock().get_mut(*own).map(change);
         }
     }
 }

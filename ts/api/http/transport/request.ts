@@ -3,7 +3,7 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import { messageOf, reasonOf } from '../../../base/errors.js';
 import type { IncomingBody } from '../../../native/addon.js';
-import { maxHeaders, parseHead } from '../../../native/codecs.js';
+import { commonHeaders, maxHeaders, parseHead } from '../../../native/codecs.js';
 import type { HttpRequest } from '../messages.js';
 import { HttpError } from '../reply.js';
 
@@ -16,6 +16,7 @@ const EMPTY_PROTOTYPE = Object.create(null);
 const ABSOLUTE_TARGET = /^https?:\/\/([^/?#]*)\/?(.*)$/i;
 
 let spans: Uint32Array | undefined;
+let commonNames: string[] | undefined;
 
 export class Request implements HttpRequest {
   readonly method: string;
@@ -46,8 +47,11 @@ export class Request implements HttpRequest {
     this.httpVersionMinor = spans[0] as number;
     this.method = head.slice(spans[2], spans[3]);
     this.url = head.slice(spans[4], spans[5]);
+    commonNames ??= commonHeaders();
     for (let at = 6, left = spans[1] as number; left > 0; at += 4, left--) {
-      const name = head.slice(spans[at], spans[at + 1]).toLowerCase();
+      const start = spans[at] as number;
+      const end = spans[at + 1];
+      const name = end === 0 ? (commonNames[start] as string) : head.slice(start, end).toLowerCase();
       const value = head.slice(spans[at + 2], spans[at + 3]);
       const earlier = this.headers[name];
       this.headers[name] = earlier === undefined ? value : `${earlier}, ${value}`;

@@ -3,6 +3,7 @@
 import { type OutgoingHttpHeaders, STATUS_CODES } from 'node:http';
 import type { Socket } from 'node:net';
 import type { LongReply } from '../../../native/addon.js';
+import { REQUEST_ID, SERVER_TIMING } from '../call-record.js';
 import type { HttpResponse } from '../messages.js';
 import type { DirectIo } from './direct-io.js';
 import type { Request } from './request.js';
@@ -46,7 +47,7 @@ export class Response implements HttpResponse {
   }
 
   writeHead(status: number, headers: OutgoingHttpHeaders): this {
-    let head = `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${this.#head}`;
+    let head = (status === 200 ? 'HTTP/1.1 200 OK\r\n' : `HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n`) + this.#head;
     for (const name in headers) head += headerLine(name, headers[name]);
     this.#hasBody = status !== NO_CONTENT && this.#request?.method !== 'HEAD';
     if (this.#hasBody && headers['Content-Length'] === undefined) {
@@ -55,7 +56,7 @@ export class Response implements HttpResponse {
       if (this.#isChunked) head += 'Transfer-Encoding: chunked\r\n';
       else this.keepsAlive = false;
     }
-    this.#head = `${head}${dateLine()}Connection: ${this.keepsAlive ? 'keep-alive' : 'close'}\r\n\r\n`;
+    this.#head = head + dateLine() + (this.keepsAlive ? 'Connection: keep-alive\r\n\r\n' : 'Connection: close\r\n\r\n');
     this.statusCode = status;
     this.headersSent = true;
     return this;
@@ -136,7 +137,9 @@ export class Response implements HttpResponse {
 
 function headerLine(name: string, value: OutgoingHttpHeaders[string]): string {
   if (value === undefined) return '';
-  if (typeof value !== 'number' && NOT_IN_HEADERS.test(String(value)))
+  // Every inference has these two, and `CallRecord` makes them valid.
+  const isValid = typeof value === 'number' || name === REQUEST_ID || name === SERVER_TIMING;
+  if (!isValid && NOT_IN_HEADERS.test(String(value)))
     throw new TypeError(`the header ${name} has a character that HTTP forbids`);
   return `${name}: ${value}\r\n`;
 }
