@@ -70,8 +70,7 @@ pub struct Engine {
     pub gpus: GpuRegistry,
     pub tracer: TraceSampler,
     pub control_plane: Arc<dyn ControlPlane>,
-    pub(crate) offload: CodecThreadPool,
-    /// The thread pool that compresses replies. It is separate from `offload`, since compressing a large reply takes
+    /// The thread pool that compresses replies. It is separate from the codec pool, since compressing a large reply takes
     /// many times as long as encoding it.
     pub compression: CodecThreadPool,
     pub(crate) loads_on_demand: bool,
@@ -105,7 +104,6 @@ impl Engine {
             gpus: GpuRegistry::new(settings.pools, log),
             tracer: TraceSampler::default(),
             control_plane,
-            offload: CodecThreadPool::start("nereid-codec")?,
             compression: CodecThreadPool::start("nereid-zlib")?,
             loads_on_demand: settings.loads_on_demand,
             client_requests: ActivityCounter::default(),

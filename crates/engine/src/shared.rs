@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use crate::execution::thread_pool::InstanceThreadPool;
 use crate::request::cache::ResponseCache;
+use crate::request::offload::CodecThreadPool;
 use crate::request::queue_budget::QueueBudget;
 use crate::scheduling::queue::ModelQueue;
 use crate::scheduling::rate_limiter::RateLimiter;
@@ -28,6 +29,8 @@ pub struct EngineShared {
     pub http_header_pattern: HeaderPattern,
     pub grpc_header_pattern: HeaderPattern,
     pub responses: Arc<UnreadResponseBudget>,
+    /// The threads that decode large requests and encode large responses.
+    pub(crate) offload: CodecThreadPool,
     pub(crate) queue_budget: Arc<QueueBudget>,
     pub(crate) timer: Arc<CallbackTimer>,
     pub(crate) instance_threads: InstanceThreadPool,
@@ -49,6 +52,7 @@ impl EngineShared {
             http_header_pattern: settings.http_header_pattern.clone(),
             grpc_header_pattern: settings.grpc_header_pattern.clone(),
             responses: UnreadResponseBudget::new(settings.bounds.response_bytes),
+            offload: CodecThreadPool::start("nereid-codec")?,
             queue_budget: QueueBudget::new(settings.bounds),
             instance_threads: InstanceThreadPool::new(Arc::clone(&timer)),
             timer,

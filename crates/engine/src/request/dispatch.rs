@@ -254,8 +254,7 @@ impl Engine {
         let is_slow =
             front_end_request.is_slow_to_decode() || (plan.caches && front_end_request.size() > MAX_INLINE_BYTES);
         let is_slow = is_slow && !plan.is_stateful;
-        let offload = self.offload.clone();
-        self.offload.run_if(is_slow, move || {
+        self.shared.offload.run_if(is_slow, move || {
             let mut response_sink = None;
             let request = contain_panic(|| {
                 if is_slow && cancel_token.is_cancelled() {
@@ -275,7 +274,6 @@ impl Engine {
             }
             let step_spans = (!model.plan().ensemble.steps.is_empty()).then(|| trace.step_spans()).flatten();
             let pinned_models = front_end_request.pinned_models().cloned();
-            let pool = offload.clone();
             let shared = Arc::clone(&model.shared);
             let reply_token = cancel_token.clone();
             let responder = Box::new(move |mut outcome: Result<Response>| {
@@ -285,7 +283,7 @@ impl Engine {
                 trace.end(&outcome, &shared, active.is_some());
                 let is_slow =
                     !is_ordered && outcome.as_ref().is_ok_and(|response| front_end_request.is_slow_to_reply(response));
-                pool.run_if(is_slow, move || {
+                shared.offload.run_if(is_slow, move || {
                     // The response of a cancelled request is not encoded, since that would use response budget that
                     // others need.
                     front_end_request.reply(if is_slow && reply_token.is_cancelled() {
@@ -311,10 +309,13 @@ impl Engine {
                     model.reject(FailureReason::Cancelled, error, caller)
                 }
                 Err(error) => model.reject(FailureReason::Invalid, error, caller),
-                Ok(request) => {
-                    let is_slow = model.shared.regions.is_slow_to_read(&request.shared_inputs, MAX_INLINE_BYTES);
-                    offload.run_if(is_slow && !is_ordered, move || model.submit(request, caller));
+                Ok(request)
+                    if !is_ordered
+                        && model.shared.regions.is_slow_to_read(&request.shared_inputs, MAX_INLINE_BYTES) =>
+                {
+                    Arc::clone(&model.shared).offload.run_if(true, move || model.submit(request, caller));
                 }
+                Ok(request) => model.submit(request, caller),
             }
         });
     }
