@@ -35,6 +35,7 @@ const SCRIPTS = {
     async *stream({ x }, { signal }) {
       yield { y: x };
       await new Promise((resolve) => signal.addEventListener('abort', resolve));
+      signal.throwIfAborted();
     },
   };`,
   'model_repository/thread/1/model.ts': DOUBLE,

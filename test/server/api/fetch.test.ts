@@ -27,7 +27,7 @@ describe('server.fetch', () => {
     ['/nowhere', undefined],
   ])('answers %s as the port does', async (path, body) => {
     const { server, url } = await serve({ ...echo('m', ROWS), ...echo('text', { type: 'BYTES' }) });
-    const init = { headers: { 'X-Request-Id': 'mine' } };
+    const init = { headers: { 'X-Request-Id': 'mine', 'accept-encoding': 'gzip' } };
     const describeReply = async (reply: Response) => {
       const headers = ['content-type', 'content-length', 'x-request-id'].map((name) => reply.headers.get(name));
       return [reply.status, headers, await reply.text()];

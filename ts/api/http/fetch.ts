@@ -46,7 +46,8 @@ class WebRequestAdapter implements HttpRequest {
     this.#request = request;
     this.method = request.method;
     this.url = (pathname.slice(root.length) || '/') + search;
-    this.headers = { host, ...Object.fromEntries(request.headers.entries()) };
+    // The body of a `Response` is taken to be decoded: `json()` does not inflate it, and Next.js drops `Content-Encoding`.
+    this.headers = { host, ...Object.fromEntries(request.headers.entries()), 'accept-encoding': 'identity' };
     this.readableDidRead = request.bodyUsed;
   }
 
