@@ -158,3 +158,16 @@ pub struct ExpectedInput<'a> {
     /// The input's dimensions, including the batch axis if the model has one.
     pub dims: Vec<Dim>,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn server_timing_is_in_milliseconds_with_three_decimals() {
+        let mut text = Vec::new();
+        QueueAndCompute { queue: Duration::from_nanos(7_999), compute: Duration::from_micros(136_002_480) }
+            .write_header(&mut text);
+        assert_eq!(text, b"queue;dur=0.007, compute;dur=136002.480");
+    }
+}
