@@ -68,7 +68,7 @@ test('`npm install nereid-server` needs no Rust, compiler, Python or other downl
   const cwd = await installAndUse('nereid-server', env);
   const installed = join(cwd, 'node_modules');
   expect(readdirSync(join(installed, 'nereid-server/native'))).toEqual(['binding.d.ts']);
-  expect(readdirSync(join(installed, 'nereid-server/dist'))).toEqual(['ts']);
+  expect(readdirSync(join(installed, 'nereid-server/dist'))).toEqual(['console', 'ts']);
   expect(readdirSync(join(installed, 'nereid-server'))).not.toContain('benches');
   expect(readJson(installed, PLATFORM_PACKAGE, 'package.json')).toMatchObject({
     os: ['linux'],
