@@ -2,22 +2,25 @@
 
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { build } from 'esbuild';
 import { expect, test } from 'vitest';
+import { unusedPorts } from '../../benches/ports.js';
 import { openPage } from '../support/browser.js';
-import { listenWith } from '../support/peers.js';
-import { NEREID, ROOT, startCommand, succeed } from '../support/process.js';
+import { launch, NEREID, ROOT, startCommand, succeed } from '../support/process.js';
 
 const EXAMPLE = join(ROOT, 'examples/browser');
 
+/** Runs the README's esbuild command on a free port, and gives its origin. */
+async function servePage(): Promise<string> {
+  const [port] = await unusedPorts(1);
+  const [, args] = /^npx esbuild (.*)$/m.exec(readFileSync(join(EXAMPLE, 'README.md'), 'utf8'));
+  const esbuild = join(ROOT, `node_modules/@esbuild/${process.platform}-${process.arch}/bin/esbuild`);
+  // Without a terminal, esbuild would stop at once.
+  await launch([esbuild, ...args.replace('8080', String(port)).split(' '), '--watch=forever']).printed(/http:\/\//);
+  return `http://127.0.0.1:${port}`;
+}
+
 async function openExample(isAllowed: boolean) {
-  const entryPoints = [join(EXAMPLE, 'main.ts')];
-  const [script] = (await build({ entryPoints, bundle: true, format: 'esm', write: false })).outputFiles;
-  const origin = await listenWith(({ url }, response) =>
-    url === '/main.js'
-      ? response.setHeader('content-type', 'text/javascript').end(script.text)
-      : response.setHeader('content-type', 'text/html').end(readFileSync(join(EXAMPLE, 'index.html'))),
-  );
+  const origin = await servePage();
   const allowing = isAllowed ? [`--allow-origin=${origin}`] : [];
   const server = await startCommand([...NEREID, '--model-repository=model_repository', ...allowing]);
   const page = await openPage({ viewport: { width: 1000, height: 640 } });
